@@ -1,0 +1,63 @@
+//! The simulator as a program, for trying Sluice without a subscription.
+
+use std::time::Duration;
+
+use acceptance_tests::simulator::{Effect, Fault, Server, Settings};
+use clap::Parser;
+
+/// Simulates Azure Stream Analytics on loopback. Prints the variables that point Terraform at it, then logs each
+/// request. Jobs last until it exits.
+#[derive(Parser)]
+struct Options {
+    #[arg(long, default_value_t = 8443)]
+    port: u16,
+    /// Added to every request
+    #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
+    latency: Duration,
+    #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]
+    start_takes: Duration,
+    #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
+    stop_takes: Duration,
+    /// Refuse a change of tags while a job runs
+    #[arg(long)]
+    no_live_tags: bool,
+    /// Fail the start of any job whose query contains this text
+    #[arg(long, value_name = "TEXT")]
+    start_fails_on: Option<String>,
+    /// Spoil the next request that contains TEXT, such as 'outputs/archive=500'. EFFECT is a status, 'drop' or 'lose'
+    #[arg(long, value_name = "TEXT=EFFECT", value_parser = fault)]
+    fault: Vec<Fault>,
+}
+
+fn fault(text: &str) -> Result<Fault, String> {
+    let (matching, effect) = text.rsplit_once('=').ok_or("expected TEXT=EFFECT")?;
+    let effect = match (effect, effect.parse()) {
+        ("drop", _) => Effect::Drop,
+        ("lose", _) => Effect::LoseResponse,
+        (_, Ok(status @ 400..600)) => Effect::Status(status),
+        _ => return Err("EFFECT must be 400 to 599, 'drop' or 'lose'".into()),
+    };
+    Ok(Fault::once(matching, effect))
+}
+
+fn main() -> std::io::Result<()> {
+    let Options { port, latency, start_takes, stop_takes, no_live_tags, start_fails_on, fault } = Options::parse();
+    let server = Server::start(port)?;
+    {
+        let mut azure = server.simulator.azure();
+        azure.settings = Settings {
+            latency,
+            start_takes,
+            stop_takes,
+            start_fails_on,
+            live_tags: !no_live_tags,
+            ..Settings::default()
+        };
+        azure.faults = fault;
+        azure.listener = Some(|entry| eprintln!("{} {}", entry.status, entry.line));
+    }
+    for (name, value) in server.environment() {
+        println!("export {name}='{value}'");
+    }
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(tokio::signal::ctrl_c())
+}

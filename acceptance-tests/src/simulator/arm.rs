@@ -1,0 +1,284 @@
+//! The routes of `Microsoft.StreamAnalytics`.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::documents::{self, PREVIEW, complete_child, merge};
+use super::http::Outcome;
+use super::job::{FAMILIES, guid, timestamp};
+use super::{Azure, Job, Request, Response, SUBSCRIPTION, Settings, TENANT};
+
+fn not_found() -> Response {
+    Response::arm_error(404, "ResourceNotFound", "The resource was not found.")
+}
+
+fn check_etag(request: &Request, current: Option<&str>) -> Outcome<()> {
+    let stale = request.header("if-match").is_some_and(|etag| Some(etag) != current);
+    if stale || (request.header("if-none-match") == Some("*") && current.is_some()) {
+        return Err(Response::service_error(412, "PreconditionFailed", "The ETag does not match."));
+    }
+    Ok(())
+}
+
+impl Azure {
+    pub(super) fn route(&mut self, request: &Request) -> Outcome {
+        let version = request.query("api-version").unwrap_or_default();
+        let given: Vec<_> = request.url.path().split('/').filter(|part| !part.is_empty()).collect();
+        let lower: Vec<_> = given.iter().map(|part| part.to_lowercase()).collect();
+        let lower: Vec<_> = lower.iter().map(String::as_str).collect();
+        if lower.get(1) != Some(&SUBSCRIPTION) {
+            return Err(Response::arm_error(404, "SubscriptionNotFound", "The subscription could not be found."));
+        }
+        if !["2020-03-01", PREVIEW].contains(&version.as_str()) {
+            return Err(Response::arm_error(400, "InvalidApiVersionParameter", "The api-version is invalid."));
+        }
+        if !request.body.is_empty() && !request.json().is_object() {
+            return Err(Response::arm_error(400, "InvalidRequestContent", "The body is not a JSON object."));
+        }
+        self.jobs.values_mut().for_each(|job| job.advance(&self.settings));
+        match (request.method.as_str(), &lower[2..]) {
+            ("POST", ["providers", "microsoft.streamanalytics", "locations", _, "compilequery"])
+                if version == PREVIEW =>
+            {
+                Ok(Response::ok(documents::compile(&request.json())))
+            }
+            (
+                method,
+                ["resourcegroups", group, "providers", "microsoft.streamanalytics", "streamingjobs", rest @ ..],
+            ) => {
+                let key = format!("{group}/{}", rest.first().unwrap_or(&""));
+                match (method, rest) {
+                    ("GET", []) => Ok(self.list_jobs(&key)),
+                    ("PUT", [_]) => self.put_job(key, given[3], given[7], request, &version),
+                    ("DELETE", [_]) => Ok(Response::new(self.jobs.remove(&key).map_or(204, |_| 200), Value::Null)),
+                    (_, [_, below @ ..]) => {
+                        let job = self.jobs.get_mut(&key).ok_or_else(not_found)?;
+                        let name = given.get(9).copied().unwrap_or_default();
+                        JobCall { job, request, version, settings: &self.settings }.route(below, name)
+                    }
+                    _ => Err(not_found()),
+                }
+            }
+            _ => Err(not_found()),
+        }
+    }
+
+    fn list_jobs(&self, prefix: &str) -> Response {
+        let listed = self.jobs.iter().filter(|(key, _)| key.starts_with(prefix)).map(|(_, job)| {
+            let mut shown = job.show("");
+            shown["properties"]["etag"] = job.etag.as_str().into();
+            shown
+        });
+        Response::ok(json!({ "value": listed.collect::<Value>(), "nextLink": null }))
+    }
+
+    /// Creates a job, or replaces one together with all its children.
+    fn put_job(&mut self, key: String, group: &str, name: &str, request: &Request, version: &str) -> Outcome {
+        let (existing, mut body) = (self.jobs.get(&key), request.json());
+        check_etag(request, existing.map(|job| job.etag.as_str()))?;
+        existing.map_or(Ok(()), |job| job.require_writable("Write"))?;
+        let (Some(location), true) = (body["location"].as_str(), body["properties"]["sku"].is_object()) else {
+            return Err(Response::bad_request("'location' and 'properties.sku' are required."));
+        };
+        let mut job = existing.cloned().unwrap_or_default();
+        let old = std::mem::take(&mut job.document);
+        job.document = json!({
+            "id": format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}/providers/Microsoft.StreamAnalytics/streamingjobs/{name}"),
+            "name": name,
+            "type": "Microsoft.StreamAnalytics/streamingjobs",
+            "location": documents::display_location(location),
+            "properties": { "jobId": guid(), "jobState": "Created", "createdDate": timestamp(), "provisioningState": "Succeeded" },
+        });
+        for kept in READ_ONLY.into_iter().filter(|kept| !old["properties"][kept].is_null()) {
+            job.document["properties"][kept] = old["properties"][kept].clone();
+        }
+        job.children.clear();
+        for family in FAMILIES.into_iter().chain(["transformations"]) {
+            let given = match family {
+                "transformations" => vec![body["properties"]["transformation"].take()],
+                _ => body["properties"][family].as_array().cloned().unwrap_or_default(),
+            };
+            for mut child in given.into_iter().filter(Value::is_object) {
+                complete_child(family, &mut child["properties"], version)?;
+                let properties = child["properties"].take();
+                job.add_child(family, child["name"].as_str().unwrap_or("Transformation"), properties);
+            }
+        }
+        write_settings(&mut job, body, &old["identity"], &self.settings)?;
+        let response = Response::ok(job.show("inputs,outputs,functions,transformation")).with("etag", &job.etag);
+        self.jobs.insert(key, job);
+        Ok(response)
+    }
+}
+
+const READ_ONLY: [&str; 7] = [
+    "jobId",
+    "jobState",
+    "createdDate",
+    "provisioningState",
+    "outputStartMode",
+    "outputStartTime",
+    "lastOutputEventTime",
+];
+
+/// Takes a body's tags, identity and settings. It cannot change children.
+fn write_settings(job: &mut Job, mut body: Value, old_identity: &Value, settings: &Settings) -> Outcome<()> {
+    let tags = body["tags"].as_object().into_iter().flatten();
+    for (name, value) in tags {
+        if settings.allowed_tags.as_ref().is_some_and(|allowed| !allowed.contains(name)) {
+            return Err(Response::arm_error(
+                403,
+                "RequestDisallowedByPolicy",
+                "The resource was disallowed by policy.",
+            ));
+        }
+        if value.as_str().is_none_or(|text| text.len() > 256) {
+            return Err(Response::arm_error(
+                400,
+                "InvalidTagValueLength",
+                "A tag value must be at most 256 characters.",
+            ));
+        }
+    }
+    if body["identity"]["type"] == "None" {
+        return Err(Response::bad_request("The identity type 'None' is invalid."));
+    }
+    if body["tags"].is_object() {
+        job.document["tags"] = body["tags"].take();
+    }
+    if body["identity"].is_object() {
+        let mut identity = body["identity"].take();
+        if identity["type"] == "SystemAssigned" {
+            identity["principalId"] = old_identity["principalId"].as_str().map_or_else(guid, String::from).into();
+            identity["tenantId"] = TENANT.into();
+        }
+        job.document["identity"] = identity;
+    }
+    if let Some(properties) = body["properties"].as_object_mut() {
+        properties.retain(|name, _| {
+            let name = name.as_str();
+            !READ_ONLY.contains(&name) && !FAMILIES.contains(&name) && !["transformation", "etag"].contains(&name)
+        });
+        if properties.get("cluster").is_some_and(Value::is_object) {
+            job.document["properties"]["cluster"] = Value::Null;
+        }
+    }
+    merge(&mut job.document["properties"], &body["properties"]);
+    documents::fill_job(&mut job.document["properties"]);
+    job.etag = guid();
+    Ok(())
+}
+
+struct JobCall<'a> {
+    job: &'a mut Job,
+    request: &'a Request,
+    version: String,
+    settings: &'a Settings,
+}
+
+impl JobCall<'_> {
+    fn route(mut self, path: &[&str], child_name: &str) -> Outcome {
+        let (body, settings) = (self.request.json(), self.settings);
+        let operation = match (self.request.method.as_str(), path) {
+            ("GET", []) => return Ok(self.shown(&self.request.query("$expand").unwrap_or_default())),
+            ("PATCH", []) => return self.patch(body),
+            ("GET", [.., "operationresults", id]) => return self.poll(id),
+            ("GET", [family]) if FAMILIES.contains(family) => {
+                return Ok(Response::ok(json!({ "value": self.job.list(family), "nextLink": null })));
+            }
+            (_, [family, _]) if FAMILIES.contains(family) || *family == "transformations" => {
+                return self.child(family, child_name, body);
+            }
+            ("POST", ["start"]) => self.job.start(body, settings)?,
+            ("POST", ["stop"]) => self.job.stop(settings)?,
+            ("POST", ["scale"]) => self.job.scale(&body["streamingUnits"], settings)?,
+            ("POST", ["functions", _, "test"]) => {
+                let error = json!({ "code": "BadRequest", "message": "JavaScript functions cannot be tested.", "details": null });
+                self.job.begin(Duration::ZERO, Response::ok(json!({ "status": "TestFailed", "error": error })))
+            }
+            ("POST", ["inputs" | "outputs", _, "test"]) => {
+                let result = json!({ "status": "TestSucceeded", "error": null, "diagnostics": null });
+                self.job.begin(Duration::ZERO, Response::ok(result))
+            }
+            _ => return Err(not_found()),
+        };
+        Ok(self.pending(&operation))
+    }
+
+    fn shown(&self, expand: &str) -> Response {
+        Response::ok(self.job.show(expand)).with("etag", &self.job.etag)
+    }
+
+    fn patch(&mut self, body: Value) -> Outcome {
+        check_etag(self.request, Some(&self.job.etag))?;
+        let tags_alone = body.as_object().is_some_and(|fields| fields.keys().all(|name| name == "tags"));
+        if !(tags_alone && self.settings.live_tags) {
+            self.job.require_writable("Write")?;
+        }
+        let identity = self.job.document["identity"].clone();
+        write_settings(self.job, body, &identity, self.settings)?;
+        Ok(self.shown(""))
+    }
+
+    /// 202, with a URL whose signature is new each time.
+    fn pending(&self, operation: &str) -> Response {
+        let url = format!(
+            "{}{}/OperationResults/{operation}?api-version={}&s={}",
+            self.settings.poll_origin.clone().unwrap_or_else(|| self.request.origin()),
+            self.job.document["id"].as_str().unwrap_or_default(),
+            self.version,
+            guid()
+        );
+        Response::new(202, Value::Null)
+            .with(if self.settings.async_operations { "azure-asyncoperation" } else { "location" }, url)
+    }
+
+    fn poll(&self, id: &str) -> Outcome {
+        let operation =
+            self.job.operations.get(id).filter(|_| self.request.query("s").is_some()).ok_or_else(not_found)?;
+        let done = operation.done_at <= Instant::now();
+        Ok(match (self.settings.async_operations, done, operation.outcome.status) {
+            (false, false, _) => self.pending(id),
+            (false, true, _) => operation.outcome.clone(),
+            (true, false, _) => Response::ok(json!({ "status": "InProgress" })),
+            (true, true, 200) => Response::ok(json!({ "status": "Succeeded" })),
+            (true, true, _) => Response::ok(json!({ "status": "Failed", "error": operation.outcome.body })),
+        })
+    }
+
+    fn child(&mut self, family: &str, name: &str, mut body: Value) -> Outcome {
+        let key = (family.to_string(), name.to_lowercase());
+        let existing = self.job.children.get(&key).cloned();
+        let method = self.request.method.as_str();
+        if method != "GET" {
+            check_etag(self.request, existing.as_ref().map(|child| child.etag.as_str()))?;
+            self.job.require_writable("Write")?;
+        }
+        let mut properties = match (method, &existing) {
+            ("GET", Some(_)) => return Ok(self.shown_child(&key)),
+            ("DELETE", _) => {
+                return Ok(Response::new(self.job.children.remove(&key).map_or(204, |_| 200), Value::Null));
+            }
+            ("PUT", None) if family == "transformations" && self.job.transformation().is_some() => {
+                return Err(Response::bad_request("A job can have only one transformation."));
+            }
+            ("PUT", _) => body["properties"].take(),
+            ("PATCH", Some(child)) => {
+                let mut properties = child.properties.clone();
+                merge(&mut properties, &body["properties"]);
+                properties
+            }
+            _ => return Err(Response::service_error(404, "NotFound", &format!("'{name}' does not exist in the job."))),
+        };
+        complete_child(family, &mut properties, &self.version)?;
+        self.job.add_child(family, existing.as_ref().map_or(name, |child| &child.name), properties);
+        Ok(self.shown_child(&key))
+    }
+
+    fn shown_child(&self, key: &(String, String)) -> Response {
+        let child = &self.job.children[key];
+        Response::ok(self.job.show_child(&key.0, child, false)).with("etag", &child.etag)
+    }
+}

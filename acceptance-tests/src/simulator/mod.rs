@@ -1,0 +1,215 @@
+//! A stand-in for Azure Resource Manager's Stream Analytics API and for Entra's token endpoint.
+//!
+//! It follows recordings of real traffic where there are any (`tests/acceptance/recordings.rs` compares the two), and
+//! the REST specification elsewhere. It shares no code with the provider.
+
+mod arm;
+mod documents;
+mod http;
+mod job;
+mod server;
+mod sign_in;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+pub use http::{Request, Response};
+pub use job::Job;
+use serde_json::Value;
+pub use server::Server;
+pub use sign_in::{CLIENT_ID, CLIENT_SECRET, FEDERATED_TOKEN, PIPELINE_TOKEN, SUBSCRIPTION, TENANT};
+use tokio::sync::watch;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub latency: Duration,
+    pub start_takes: Duration,
+    pub stop_takes: Duration,
+    pub token_lifetime: Duration,
+    /// Whether a PATCH of tags alone is taken while a job runs. Nobody knows what Azure does.
+    pub live_tags: bool,
+    /// Azure Policy: only these tag names are allowed.
+    pub allowed_tags: Option<Vec<String>>,
+    /// A job whose query contains this text ends its start in `Failed`.
+    pub start_fails_on: Option<String>,
+    /// Whether a running job writes output, and so gains a `lastOutputEventTime`.
+    pub produces_output: bool,
+    /// Reports long operations through `Azure-AsyncOperation`, ARM's other contract.
+    pub async_operations: bool,
+    /// Where `Location` headers point, if not at the simulator.
+    pub poll_origin: Option<String>,
+    /// The DER public key that signs certificate sign-ins.
+    pub client_public_key: Option<Vec<u8>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            latency: Duration::ZERO,
+            start_takes: Duration::from_millis(150),
+            stop_takes: Duration::from_millis(150),
+            token_lifetime: Duration::from_secs(3600),
+            live_tags: true,
+            allowed_tags: None,
+            start_fails_on: None,
+            produces_output: true,
+            async_operations: false,
+            poll_origin: None,
+            client_public_key: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// Answers with this status and does nothing. 429 comes with `Retry-After: 1`.
+    Status(u16),
+    /// Closes the connection before doing anything.
+    Drop,
+    /// Does the work, then closes the connection.
+    LoseResponse,
+    /// Does the work, and keeps the answer back until [`Simulator::release`].
+    Hold,
+}
+
+/// Applies `effect` to `times` ARM requests whose `METHOD path` contains `matching`, after letting `skip` through.
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub matching: String,
+    pub skip: usize,
+    pub times: usize,
+    pub effect: Effect,
+}
+
+impl Fault {
+    pub fn once(matching: &str, effect: Effect) -> Self {
+        Self { matching: matching.into(), skip: 0, times: 1, effect }
+    }
+
+    pub fn always(matching: &str, effect: Effect) -> Self {
+        Self { times: usize::MAX, ..Self::once(matching, effect) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Logged {
+    /// The method and the path below the provider, such as `POST streamingjobs/telemetry/stop`.
+    pub line: String,
+    pub body: Value,
+    /// 0 if the request was dropped.
+    pub status: u16,
+}
+
+#[derive(Default)]
+pub struct Azure {
+    pub settings: Settings,
+    pub faults: Vec<Fault>,
+    pub log: Vec<Logged>,
+    /// How each token was asked for.
+    pub sign_ins: Vec<String>,
+    /// Called with each entry of the log.
+    pub listener: Option<fn(&Logged)>,
+    jobs: BTreeMap<String, Job>,
+    tokens: BTreeMap<String, tokio::time::Instant>,
+}
+
+impl Azure {
+    /// The job of this name, in whichever resource group.
+    pub fn find(&mut self, name: &str) -> Option<&mut Job> {
+        let job = self.jobs.values_mut().find(|job| job.document["name"] == name)?;
+        job.advance(&self.settings);
+        Some(job)
+    }
+
+    pub fn job(&mut self, name: &str) -> &mut Job {
+        self.find(name).unwrap_or_else(|| panic!("the simulator has no job {name}"))
+    }
+
+    /// How many requests that end in `suffix` were taken.
+    pub fn accepted(&self, suffix: &str) -> usize {
+        self.log.iter().filter(|entry| entry.line.ends_with(suffix) && (200..300).contains(&entry.status)).count()
+    }
+
+    /// Every request that could change something.
+    pub fn writes(&self) -> Vec<String> {
+        let changes = |line: &String| !line.starts_with("GET") && !line.ends_with("compileQuery");
+        self.log.iter().map(|entry| entry.line.clone()).filter(changes).collect()
+    }
+
+    fn effect_on(&mut self, line: &str) -> Option<Effect> {
+        self.faults.iter_mut().filter(|fault| fault.times > 0 && line.contains(&fault.matching)).find_map(|fault| {
+            if fault.skip > 0 {
+                fault.skip -= 1;
+                return None;
+            }
+            fault.times -= 1;
+            Some(fault.effect)
+        })
+    }
+
+    fn serve(&mut self, request: &Request) -> (Option<Response>, bool) {
+        if let Some(response) = self.sign_in(request) {
+            return (Some(response), false);
+        }
+        let path = request.url.path();
+        let short = path.split_once("/providers/Microsoft.StreamAnalytics/").map_or(path, |(_, rest)| rest);
+        let line = format!("{} {}", request.method, short.replace("streamingJobs", "streamingjobs"));
+        let effect = self.effect_on(&line);
+        let response = match effect {
+            Some(Effect::Drop) => None,
+            Some(Effect::Status(status)) => Some(Response::injected(status)),
+            _ => Some(self.authorize(request).and_then(|()| self.route(request)).unwrap_or_else(|refusal| refusal)),
+        };
+        let logged = Logged { line, body: request.json(), status: response.as_ref().map_or(0, |r| r.status) };
+        self.listener.inspect(|listener| listener(&logged));
+        self.log.push(logged);
+        (response.filter(|_| effect != Some(Effect::LoseResponse)), effect == Some(Effect::Hold))
+    }
+}
+
+/// A shared handle on one simulated Azure. Time is tokio's, so a test can pause it.
+#[derive(Clone, Default)]
+pub struct Simulator {
+    azure: Arc<Mutex<Azure>>,
+    holding: watch::Sender<bool>,
+}
+
+impl Simulator {
+    pub fn azure(&self) -> MutexGuard<'_, Azure> {
+        self.azure.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// `None` stands for a closed connection.
+    pub async fn handle(&self, request: Request) -> Option<Response> {
+        let latency = self.azure().settings.latency;
+        if !latency.is_zero() {
+            tokio::time::sleep(latency).await;
+        }
+        let (response, hold) = self.azure().serve(&request);
+        if hold {
+            self.holding.send_replace(true);
+            _ = self.holding.subscribe().wait_for(|holding| !holding).await;
+        }
+        response
+    }
+
+    pub fn is_holding(&self) -> bool {
+        *self.holding.borrow()
+    }
+
+    /// Returns once an [`Effect::Hold`] has caught a request.
+    pub async fn held(&self) {
+        _ = self.holding.subscribe().wait_for(|holding| *holding).await;
+    }
+
+    pub fn release(&self) {
+        self.holding.send_replace(false);
+    }
+}
+
+impl std::fmt::Debug for Simulator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Simulator")
+    }
+}

@@ -1,0 +1,69 @@
+//! Why a request to Azure failed.
+
+use serde_json::Value;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Settings(String),
+    #[error("Azure answered {status} {code}: {message}")]
+    Answered { status: u16, code: String, message: String },
+    /// The request may or may not have taken effect.
+    #[error("{0}")]
+    NoAnswer(String),
+    #[error("Azure pointed at {0}, which is not the ARM host; the token is not sent there")]
+    ForeignHost(String),
+}
+
+impl Error {
+    /// Reads both shapes: ARM wraps its errors in `error`, Stream Analytics does not.
+    pub fn from_body(status: u16, body: &Value) -> Self {
+        let error = body.get("error").filter(|error| error.is_object()).unwrap_or(body);
+        let mut message = error["message"].as_str().unwrap_or("no reason given").to_string();
+        let details = error["details"].as_array().map_or(std::slice::from_ref(&error["details"]), Vec::as_slice);
+        for detail in details.iter().filter_map(|detail| detail["message"].as_str()) {
+            if !message.contains(detail) {
+                message = format!("{message} {detail}");
+            }
+        }
+        Self::Answered { status, code: error["code"].as_str().unwrap_or("Error").into(), message }
+    }
+
+    pub fn status(&self) -> Option<u16> {
+        if let Self::Answered { status, .. } = self { Some(*status) } else { None }
+    }
+
+    /// Azure said no, so the request changed nothing.
+    pub fn is_refusal(&self) -> bool {
+        self.status().is_some_and(|status| (400..500).contains(&status) && status != 408)
+    }
+}
+
+impl From<azure_core::Error> for Error {
+    fn from(error: azure_core::Error) -> Self {
+        let text = crate::text::with_causes(&error);
+        match error.kind() {
+            azure_core::error::ErrorKind::Io | azure_core::error::ErrorKind::Connection => Self::NoAnswer(text),
+            _ => Self::Settings(format!("signing in to Azure failed: {text}")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn every_shape_of_error_keeps_its_reason() {
+        for body in [
+            json!({ "error": { "code": "Conflict", "message": "No. Why." } }),
+            json!({ "code": "Conflict", "message": "No.", "details": { "message": "Why." } }),
+            json!({ "code": "Conflict", "message": "No.", "details": [{ "message": "No." }, { "message": "Why." }] }),
+        ] {
+            assert_eq!(Error::from_body(409, &body).to_string(), "Azure answered 409 Conflict: No. Why.");
+        }
+        assert_eq!(Error::from_body(502, &Value::Null).to_string(), "Azure answered 502 Error: no reason given");
+    }
+}

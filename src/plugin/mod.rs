@@ -1,0 +1,31 @@
+//! Terraform's plugin protocol, with typed resources on top. Knows nothing of Azure or Consul.
+//!
+//! A provider declares each object once with [`model!`](crate::model), implements the traits in `traits.rs`, lists
+//! them in a [`Registry`] and calls [`serve`]. Schemas, validation, defaults and reference pages all come from the
+//! declarations.
+
+mod diagnostic;
+mod model;
+mod msgpack;
+mod plan;
+pub mod reference;
+mod registry;
+mod rpc;
+mod schema;
+mod serve;
+mod tls;
+mod traits;
+mod validate;
+mod value;
+
+pub use diagnostic::{Diagnostic, Path};
+pub use model::{Attr, Declaration, Declared, Model, Packed, TextSet, Typed};
+pub use registry::Registry;
+pub use schema::{Attribute, Check, Shape, block, computed, optional, required};
+pub use serve::{serve, started_by_terraform};
+pub use traits::{Action, Call, DataSource, Function, Plan, Private, Provider, Resource};
+#[doc(hidden)]
+pub use value::{Fields, Value};
+
+/// What a call into the provider returns.
+pub type Result<T> = std::result::Result<T, Diagnostic>;

@@ -1,0 +1,169 @@
+//! What a provider implements. Every method gets values that have passed their declaration's checks.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value as Json, json};
+use tokio_util::sync::CancellationToken;
+
+use super::{Diagnostic, Model, Path, Result, Typed};
+
+/// The provider block, and what it configures.
+pub trait Provider: Send + Sync + Sized + 'static {
+    const DOC: &str;
+    type Config: Model;
+
+    /// Must not reach the network: `config` may hold unknowns, and most runs use only part of it.
+    fn configure(config: Self::Config) -> Self;
+}
+
+/// One call from Terraform.
+pub struct Call<P> {
+    pub provider: Arc<P>,
+    /// Cancelled when the user interrupts Terraform, which then waits for the call to return.
+    pub interrupted: CancellationToken,
+    /// The resource's private state. What it holds when the call returns is stored.
+    pub private: Private,
+    /// Shows a line to the user while an action runs. Elsewhere the line goes to the log.
+    pub progress: Arc<dyn Fn(String) + Send + Sync>,
+    pub(super) diagnostics: Vec<Diagnostic>,
+}
+
+impl<P> Call<P> {
+    /// Adds a warning, or an error that does not discard the state that the call returns.
+    pub fn report(&mut self, diagnostic: Diagnostic) {
+        self.diagnostics.push(diagnostic);
+    }
+}
+
+/// State that Terraform stores for a resource and never shows: `{"version": 1, "data": …}`.
+#[derive(Clone, Debug, Default)]
+pub struct Private(pub(super) Vec<u8>);
+
+impl Private {
+    const VERSION: u64 = 1;
+
+    pub fn get<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        if self.0.is_empty() {
+            return Ok(T::default());
+        }
+        let unreadable = |cause: String| Diagnostic::error("The resource's private state cannot be read", cause);
+        let damaged = |error| unreadable(format!("It is damaged ({error}). Restore the state from a backup."));
+        let mut stored: Json = serde_json::from_slice(&self.0).map_err(damaged)?;
+        if stored["version"] != Self::VERSION {
+            return Err(unreadable(format!("It has format version {}. Upgrade the provider.", stored["version"])));
+        }
+        serde_json::from_value(stored["data"].take()).map_err(damaged)
+    }
+
+    pub fn set<T: Serialize>(&mut self, data: &T) {
+        self.0 = json!({ "version": Self::VERSION, "data": data }).to_string().into_bytes();
+    }
+}
+
+/// A create or update that is being planned.
+pub struct Plan<M> {
+    pub prior: Option<M>,
+    pub config: M,
+    /// Starts as the configuration with defaults and computed values filled in.
+    pub planned: M,
+    /// The attributes whose change forces a new resource.
+    pub replace: Vec<Path>,
+}
+
+#[async_trait]
+pub trait Resource<P: Provider>: Send + 'static {
+    const NAME: &str;
+    const DOC: &str;
+    /// The version of the stored state. Raise it together with a case in [`Resource::upgrade`].
+    const VERSION: i64 = 1;
+    type Model: Model;
+
+    /// Checks that span attributes.
+    fn validate(_config: &Self::Model) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    /// Rewrites state stored under an older `VERSION`. Attributes that were only added need no rewriting.
+    fn upgrade(_version: i64, state: Json) -> Result<Json> {
+        Ok(state)
+    }
+
+    async fn plan(_call: &mut Call<P>, _plan: &mut Plan<Self::Model>) -> Result<()> {
+        Ok(())
+    }
+
+    async fn plan_destroy(_call: &mut Call<P>, _prior: &Self::Model) -> Result<()> {
+        Ok(())
+    }
+
+    /// `None` if the thing is gone.
+    async fn read(_call: &mut Call<P>, state: Self::Model) -> Result<Option<Self::Model>> {
+        Ok(Some(state))
+    }
+
+    /// Creates when there is no `prior`, else updates. `Err` keeps the prior state.
+    async fn apply(
+        call: &mut Call<P>,
+        prior: Option<Self::Model>,
+        planned: Self::Model,
+        config: Self::Model,
+    ) -> Result<Self::Model>;
+
+    async fn delete(_call: &mut Call<P>, _state: Self::Model) -> Result<()> {
+        Ok(())
+    }
+
+    /// Enough state for `read` to find the rest.
+    fn import(_id: &str, _private: &mut Private) -> Result<Self::Model> {
+        Err(Diagnostic::error("Nothing to import", format!("{} needs no import; apply it instead.", Self::NAME)))
+    }
+
+    /// Takes over the state of a resource of another type, for a `moved` block.
+    fn move_from(source_type: &str, _state: &Json, _private: &mut Private) -> Result<Self::Model> {
+        Err(Diagnostic::error("Cannot move", format!("{source_type} cannot become {}.", Self::NAME)))
+    }
+}
+
+#[async_trait]
+pub trait DataSource<P: Provider>: Send + 'static {
+    const NAME: &str;
+    const DOC: &str;
+    type Model: Model;
+
+    fn validate(_config: &Self::Model) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    /// Must not write anything. An interrupt drops the future.
+    async fn read(call: &mut Call<P>, config: Self::Model) -> Result<Self::Model>;
+}
+
+#[async_trait]
+pub trait Action<P: Provider>: Send + 'static {
+    const NAME: &str;
+    const DOC: &str;
+    type Model: Model;
+
+    fn validate(_config: &Self::Model) -> Vec<Diagnostic> {
+        Vec::new()
+    }
+
+    async fn plan(_call: &mut Call<P>, _config: Self::Model) -> Result<()> {
+        Ok(())
+    }
+
+    async fn invoke(call: &mut Call<P>, config: Self::Model) -> Result<()>;
+}
+
+pub trait Function: 'static {
+    const NAME: &str;
+    const DOC: &str;
+    /// The parameters, in order.
+    type Arguments: Model;
+    type Output: Typed;
+
+    fn call(arguments: Self::Arguments) -> Result<Self::Output>;
+}

@@ -1,0 +1,78 @@
+//! Connection settings that can come from a configuration or from the environment.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Text,
+    Secret,
+    Flag,
+}
+
+pub struct Setting {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// Tried in order when the configuration is silent.
+    pub variables: &'static [&'static str],
+    pub doc: &'static str,
+}
+
+pub const fn setting(name: &'static str, kind: Kind, variables: &'static [&'static str], doc: &'static str) -> Setting {
+    Setting { name, kind, variables, doc }
+}
+
+/// Resolved values. Has no `Debug`, because it holds secrets.
+#[derive(Clone, Default)]
+pub struct Settings(BTreeMap<&'static str, String>);
+
+impl Settings {
+    /// `given` is a JSON object by setting name. An empty string counts as unset.
+    pub fn resolve(table: &[Setting], given: &Value, environment: impl Fn(&str) -> Option<String>) -> Self {
+        let value = |setting: &Setting| {
+            let configured = match &given[setting.name] {
+                Value::Null => None,
+                Value::String(text) => Some(text.clone()),
+                other => Some(other.to_string()),
+            };
+            let inherited = setting.variables.iter().filter_map(|name| environment(name));
+            Some((setting.name, configured.into_iter().chain(inherited).find(|text| !text.is_empty())?))
+        };
+        Self(table.iter().filter_map(value).collect())
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn flag(&self, name: &str) -> Result<Option<bool>, String> {
+        let parse = |text: &str| match text.to_lowercase().as_str() {
+            "1" | "t" | "true" => Ok(true),
+            "0" | "f" | "false" => Ok(false),
+            _ => Err(format!("{name} is {text:?}; it must be true or false")),
+        };
+        self.text(name).map(parse).transpose()
+    }
+
+    /// The contents of the file that setting `name` points at.
+    pub fn file(&self, name: &str) -> Result<Option<Vec<u8>>, String> {
+        let read = |path| std::fs::read(path).map_err(|error| format!("{name}: cannot read {path}: {error}"));
+        self.text(name).map(read).transpose()
+    }
+
+    /// Setting `inline`, or else the trimmed text of the file in setting `path`.
+    pub fn text_or_file(&self, inline: &str, path: &str) -> Result<Option<String>, String> {
+        match self.text(inline) {
+            Some(text) => Ok(Some(text.into())),
+            None => Ok(self
+                .file(path)?
+                .map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into())),
+        }
+    }
+}
+
+/// The process's own environment.
+pub fn from_process(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}

@@ -1,0 +1,151 @@
+//! The vocabulary in which a job's attributes are declared. One [`Field`] gives the schema, the docs, the checks,
+//! the ARM property and the way values compare.
+
+use serde_json::Value;
+
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub name: &'static str,
+    pub doc: &'static str,
+    /// The property's path in ARM's JSON: from the document's root if it starts with `/`, else from the owner's
+    /// usual place. Empty if it is not a property.
+    pub arm: &'static str,
+    pub form: Form,
+    pub need: Need,
+    pub rule: Option<Rule>,
+    pub spelling: Spelling,
+    pub class: Class,
+}
+
+#[derive(Clone, Copy)]
+pub enum Form {
+    Text,
+    /// Never returned by Azure. Comes with `NAME_wo` and `NAME_wo_version`.
+    Secret,
+    Number,
+    Flag,
+    List,
+    Map,
+    /// A set of ARM ids, which Azure keeps as the keys of an object.
+    Ids,
+    /// One id that Azure keeps as `accountId` and `database`.
+    CosmosDatabase,
+    Object(&'static [Field]),
+    Objects(&'static [Field]),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Required,
+    /// Required unless `authentication_mode` is `Msi`.
+    UnlessMsi,
+    Optional,
+    /// Azure decides when the user does not.
+    OrComputed,
+    Computed,
+    Text(&'static str),
+    Number(i64),
+    Flag(bool),
+}
+
+#[derive(Clone, Copy)]
+pub enum Rule {
+    NotEmpty,
+    OneOf(&'static [&'static str]),
+    Between(i64, i64),
+    Text(fn(&str) -> Result<(), String>),
+}
+
+/// Which different values mean the same.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Spelling {
+    Exact,
+    AnyCase,
+    Location,
+    Json,
+    /// Unset means this value, and Azure may say so.
+    UnsetIs(&'static str),
+}
+
+/// What changing an attribute does to a running job, mildest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    None,
+    Live,
+    Scale,
+    Stop,
+    Replace,
+}
+
+/// An optional attribute whose change stops the job.
+pub const fn field(name: &'static str, form: Form, arm: &'static str, doc: &'static str) -> Field {
+    Field { name, doc, arm, form, need: Need::Optional, rule: None, spelling: Spelling::Exact, class: Class::Stop }
+}
+
+/// Optional text.
+pub const fn text(name: &'static str, arm: &'static str, doc: &'static str) -> Field {
+    field(name, Form::Text, arm, doc)
+}
+
+/// Text that must be there and not be empty.
+pub const fn required(name: &'static str, arm: &'static str, doc: &'static str) -> Field {
+    text(name, arm, doc).need(Need::Required).rule(Rule::NotEmpty)
+}
+
+/// The name of something in Azure, which ignores case.
+pub const fn resource(name: &'static str, arm: &'static str, doc: &'static str) -> Field {
+    required(name, arm, doc).spelling(Spelling::AnyCase)
+}
+
+pub const fn secret(name: &'static str, arm: &'static str, doc: &'static str) -> Field {
+    field(name, Form::Secret, arm, doc).need(Need::UnlessMsi).rule(Rule::NotEmpty)
+}
+
+pub const fn number(name: &'static str, arm: &'static str, low: i64, high: i64, doc: &'static str) -> Field {
+    field(name, Form::Number, arm, doc).rule(Rule::Between(low, high))
+}
+
+pub const fn choice(
+    name: &'static str,
+    arm: &'static str,
+    choices: &'static [&'static str],
+    doc: &'static str,
+) -> Field {
+    text(name, arm, doc).rule(Rule::OneOf(choices)).spelling(Spelling::AnyCase)
+}
+
+impl Field {
+    pub const fn need(self, need: Need) -> Self {
+        Self { need, ..self }
+    }
+
+    pub const fn rule(self, rule: Rule) -> Self {
+        Self { rule: Some(rule), ..self }
+    }
+
+    pub const fn spelling(self, spelling: Spelling) -> Self {
+        Self { spelling, ..self }
+    }
+
+    pub const fn class(self, class: Class) -> Self {
+        Self { class, ..self }
+    }
+
+    /// Null if there is no default.
+    pub fn default(&self) -> Value {
+        match self.need {
+            Need::Text(text) => text.into(),
+            Need::Number(number) => number.into(),
+            Need::Flag(flag) => flag.into(),
+            _ => Value::Null,
+        }
+    }
+
+    pub fn write_only_name(&self) -> String {
+        format!("{}_wo", self.name)
+    }
+
+    pub fn version_name(&self) -> String {
+        format!("{}_wo_version", self.name)
+    }
+}
