@@ -1,3 +1,7 @@
+pub mod catalog;
+pub mod consul;
+pub mod events;
+pub mod journal;
 pub mod azure;
 pub mod plugin;
 pub mod settings;

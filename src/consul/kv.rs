@@ -1,0 +1,73 @@
+//! The KV store.
+
+use base64::prelude::*;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Client, Error, Scope};
+
+#[derive(Clone, Debug)]
+pub struct Pair {
+    pub key: String,
+    pub value: Vec<u8>,
+    pub index: u64,
+}
+
+/// One part of a transaction. Consul takes 64 of them, and 512 KiB with the values in base64.
+#[derive(Clone, Debug)]
+pub enum Operation {
+    Set(String, Vec<u8>),
+    /// Sets the key if it still has this index; 0 means that it must not exist.
+    Swap(String, Vec<u8>, u64),
+    DeleteTree(String),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Stored {
+    key: String,
+    value: Option<String>,
+    modify_index: u64,
+}
+
+impl Client {
+    /// The key, or with `recurse` every key that starts with it.
+    pub async fn read(&self, scope: &Scope, key: &str, recurse: bool) -> Result<Vec<Pair>, Error> {
+        let request = self.get(&format!("kv/{key}"), scope).query(&[("recurse", recurse.then_some(""))]);
+        let decode = |stored: Stored| {
+            let value = BASE64_STANDARD.decode(stored.value.unwrap_or_default());
+            let value = value.map_err(|_| Error::NoAnswer("a value is not base64".into()))?;
+            Ok(Pair { key: stored.key, value, index: stored.modify_index })
+        };
+        self.send(request, &[404]).await?.json::<Vec<Stored>>()?.into_iter().map(decode).collect()
+    }
+
+    /// The keys and folders directly below `prefix`.
+    pub async fn children(&self, prefix: &str) -> Result<Vec<String>, Error> {
+        let request = self.get(&format!("kv/{prefix}"), &Scope::default()).query(&[("keys", ""), ("separator", "/")]);
+        self.send(request, &[404]).await?.json()
+    }
+
+    /// All or nothing. Returns the index of the keys that it set, or `None` if a [`Operation::Swap`] lost.
+    pub async fn transact(&self, operations: Vec<Operation>) -> Result<Option<u64>, Error> {
+        let encode = |operation| match operation {
+            Operation::Set(key, value) => json!({ "KV": { "Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value) } }),
+            Operation::Swap(key, value, index) => {
+                json!({ "KV": { "Verb": "cas", "Key": key, "Value": BASE64_STANDARD.encode(value), "Index": index } })
+            }
+            Operation::DeleteTree(prefix) => json!({ "KV": { "Verb": "delete-tree", "Key": prefix } }),
+        };
+        let body: Value = operations.into_iter().map(encode).collect();
+        let reply = self.send(self.request(Method::PUT, "txn", &Scope::default()).json(&body), &[409]).await?;
+        let answer: Value = reply.json()?;
+        match answer["Errors"][0]["What"].as_str() {
+            None => Ok(Some(answer["Results"][0]["KV"]["ModifyIndex"].as_u64().unwrap_or(0))),
+            Some(problem) if problem.contains("index is stale") => Ok(None),
+            Some(problem) => {
+                let status = if problem.contains("Permission denied") { 403 } else { reply.status };
+                Err(Error::Answered { request: "a KV transaction".into(), status, message: problem.into() })
+            }
+        }
+    }
+}

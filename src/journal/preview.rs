@@ -1,0 +1,89 @@
+//! What modules are to be given: the journal, plus the changes that a look has found and nobody has recorded yet.
+//!
+//! Reads only.
+
+use std::sync::Arc;
+
+use super::{Error, Journal, Loaded};
+use crate::events::checkpoint::{Batch, Checkpoint};
+use crate::events::diff::{Rules, diff};
+use crate::events::entry::{Change, Origin, chain};
+use crate::events::history::Event;
+use crate::events::instance::{Instance, Services};
+use crate::events::selector::{Observation, Selector};
+use crate::events::view::{View, departed};
+
+#[derive(Clone, Debug, Default)]
+pub struct Question {
+    pub view: View,
+    pub consumer: Option<String>,
+    /// Consumers that must have acknowledged a deregistration before the instance leaves the unfiltered map.
+    pub hold_for: Vec<String>,
+}
+
+pub struct Preview {
+    pub services: Services,
+    pub events: Vec<Event>,
+    pub checkpoint: Checkpoint,
+    /// The keys of instances that `min_age` holds back.
+    pub too_young: Vec<String>,
+}
+
+impl Loaded {
+    /// Where the journal began, or will begin if `seen` is its first look.
+    pub fn origin(&self, seen: &Observation) -> Origin {
+        let datacenter = seen.scope.datacenter.clone().unwrap_or_default();
+        if self.stored.exists() { self.stored.head.origin.clone() } else { Origin { datacenter, index: seen.index } }
+    }
+
+    /// `seen` must have been looked at after the journal was loaded.
+    pub fn changes(&self, seen: &Observation, selector: &Selector, max_deregistrations: Option<usize>, rebind: bool) -> Result<Vec<Change>, Error> {
+        Ok(diff(&self.known, seen, &Rules { selector, origin: &self.origin(seen), max_deregistrations, rebind })?)
+    }
+}
+
+impl Journal {
+    pub async fn preview(&self, loaded: Loaded, seen: &Observation, changes: Vec<Change>, question: &Question, now: u64) -> Result<Preview, Error> {
+        let origin = (!loaded.stored.exists()).then(|| loaded.origin(seen));
+        let (Loaded { stored, mut known }, view) = (loaded, &question.view);
+        let head = &stored.head;
+        let pending = chain(&head.end, &changes, now);
+        pending.iter().for_each(|entry| known.apply(entry));
+
+        let mut history = Vec::new();
+        if view.event.is_some() || question.consumer.is_some() {
+            let (past, entries) = self.history(head).await?;
+            history = past.events(entries.iter().chain(&pending), view.granularity);
+        }
+        let services = if view.event.is_some() {
+            view.elements(&history, now)
+        } else {
+            let mut held: Vec<Arc<Instance>> = Vec::new();
+            if let Some(released) = self.slowest(&question.hold_for).await? {
+                held = departed(self.entries(head, released).await?.iter().chain(&pending));
+            }
+            view.current(seen, &known, held, now)
+        };
+        let (events, limit) = match &question.consumer {
+            Some(consumer) => view.unacknowledged(&history, self.acknowledged(consumer).await?, now),
+            None => (Vec::new(), None),
+        };
+
+        let end = pending.last().map_or(&head.end, |entry| &entry.at).clone();
+        let unchanged = changes.is_empty() && origin.is_none();
+        let batch = if unchanged { head.batch.clone() } else { Batch { base: head.end.clone(), origin, changes }.encode() };
+        let young = known.instances.values().filter(|known| view.is_young(known.since, now));
+        Ok(Preview {
+            services,
+            events: events.into_iter().cloned().collect(),
+            checkpoint: Checkpoint { journal: self.name.clone(), delivered: limit.unwrap_or(end.sequence), end, batch },
+            too_young: young.map(|known| known.instance.key()).collect(),
+        })
+    }
+
+    /// The last sequence that all of `consumers` have acknowledged.
+    pub(super) async fn slowest(&self, consumers: &[String]) -> Result<Option<u64>, Error> {
+        let all = futures::future::try_join_all(consumers.iter().map(|consumer| self.acknowledged(consumer))).await?;
+        Ok(all.into_iter().min())
+    }
+}
