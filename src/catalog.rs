@@ -47,7 +47,8 @@ pub struct Catalog<'a> {
 impl Catalog<'_> {
     pub async fn look(&self) -> Result<Observation, Error> {
         let (scope, no_meta) = (&self.selector.scope, BTreeMap::new());
-        let (datacenter, listed) = tokio::try_join!(self.client.datacenter(scope), self.client.services(scope, &no_meta))?;
+        let (datacenter, listed) =
+            tokio::try_join!(self.client.datacenter(scope), self.client.services(scope, &no_meta))?;
         let mut seen = Observation {
             scope: Scope { datacenter: Some(datacenter), ..self.client.within(scope) },
             index: listed.index,
@@ -58,10 +59,13 @@ impl Catalog<'_> {
             pattern => listed.value.keys().chain(&self.known).filter(|name| pattern.contain(name)).collect(),
         };
         let (names, odd): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| is_addressable(name));
-        seen.warnings.extend(odd.iter().map(|name| format!("The service {name:?} is left out: Consul cannot look up that name.")));
+        seen.warnings.extend(
+            odd.iter().map(|name| format!("The service {name:?} is left out: Consul cannot look up that name.")),
+        );
 
         // New services first: they are the ones that may be gone in a moment.
-        let mut names = Vec::from_iter(BTreeMap::from_iter(names.into_iter().map(|name| (name.to_lowercase(), name.clone()))));
+        let mut names =
+            Vec::from_iter(BTreeMap::from_iter(names.into_iter().map(|name| (name.to_lowercase(), name.clone()))));
         names.sort_by_key(|(_, name)| self.known.contains(name) || !listed.value.contains_key(name));
         let nodes = Mutex::default();
         let listings = stream::iter(names).map(|(key, name)| {
@@ -71,7 +75,10 @@ impl Catalog<'_> {
         let mut empty = Vec::new();
         for (key, name, (listing, cut_by_acls)) in listings.buffer_unordered(16).try_collect::<Vec<_>>().await? {
             seen.warnings.extend(cut_by_acls.then(|| format!("ACLs hide some instances of {name:?} from this token.")));
-            empty.extend((listing.selected.is_empty() && !listed.value.contains_key(&name)).then_some(Resource { kind: "service", name }));
+            empty.extend(
+                (listing.selected.is_empty() && !listed.value.contains_key(&name))
+                    .then_some(Resource { kind: "service", name }),
+            );
             seen.services.insert(key, listing);
         }
         self.require_readable(&empty).await?;
@@ -92,7 +99,11 @@ impl Catalog<'_> {
         let mut convert = |entries: Vec<ServiceEntry>| -> Vec<_> {
             let instance = |entry: ServiceEntry| {
                 let (status, node) = (entry.status(), Node::from(entry.node));
-                let sidecar = if sidecars.is_empty() { None } else { sidecars.remove(&(node.name.clone(), entry.service.id.clone())) };
+                let sidecar = if sidecars.is_empty() {
+                    None
+                } else {
+                    sidecars.remove(&(node.name.clone(), entry.service.id.clone()))
+                };
                 // Instances on one node share it, which is most of their size.
                 let mut nodes = nodes.lock().unwrap_or_else(PoisonError::into_inner);
                 let node = nodes.entry(node.name.clone()).or_insert_with(|| node.into()).clone();
@@ -107,7 +118,10 @@ impl Catalog<'_> {
     }
 
     async fn require_readable(&self, resources: &[Resource]) -> Result<(), Error> {
-        self.client.first_unreadable(&self.selector.scope, resources).await?.map_or(Ok(()), |denied| Err(Error::Unreadable(denied)))
+        self.client
+            .first_unreadable(&self.selector.scope, resources)
+            .await?
+            .map_or(Ok(()), |denied| Err(Error::Unreadable(denied)))
     }
 
     /// Makes sure that what `changes` take for gone is not merely hidden from the token.
@@ -129,9 +143,13 @@ impl Catalog<'_> {
     pub async fn settle(&self, patience: &Patience) -> Result<Observation, Error> {
         let mut seen = self.look().await?;
         let counted = |seen: &Observation| -> Vec<_> {
-            seen.instances().filter(|instance| !patience.passing_only || instance.is_passing()).map(|instance| instance.key()).collect()
+            seen.instances()
+                .filter(|instance| !patience.passing_only || instance.is_passing())
+                .map(|instance| instance.key())
+                .collect()
         };
-        let lacks_quorum = |seen: &Observation| patience.min_instances > 0 && counted(seen).len() < patience.min_instances;
+        let lacks_quorum =
+            |seen: &Observation| patience.min_instances > 0 && counted(seen).len() < patience.min_instances;
         if patience.wait.is_none() && !lacks_quorum(&seen) {
             return Ok(seen);
         }

@@ -1,12 +1,21 @@
+//! Sluice: a Terraform provider for changes that create, update and destroy cannot express safely.
+//!
+//! `docs/architecture.md` has the map. The crate is a library so that the acceptance tests can drive it in-process;
+//! its Rust interface is not stable.
+
+pub mod azure;
 pub mod catalog;
 pub mod consul;
 pub mod events;
+mod hcl_text;
 pub mod journal;
-pub mod azure;
+pub mod mirror;
 pub mod plugin;
+pub mod provider;
 pub mod settings;
 pub mod stream_analytics;
 pub mod text;
+pub mod watch;
 
 /// Property tests draw the same cases on every run.
 #[cfg(test)]

@@ -22,12 +22,17 @@ impl Client {
         for batch in resources.chunks(BATCH) {
             let question = |resource: &Resource| {
                 let mut question = json!({ "Resource": resource.kind, "Segment": resource.name, "Access": "read" });
-                for (name, value) in [("Namespace", namespace.as_ref().filter(|_| resource.kind == "service")), ("Partition", partition.as_ref())] {
+                for (name, value) in [
+                    ("Namespace", namespace.as_ref().filter(|_| resource.kind == "service")),
+                    ("Partition", partition.as_ref()),
+                ] {
                     value.inspect(|value| question[name] = value.as_str().into());
                 }
                 question
             };
-            let request = self.request(Method::POST, "internal/acl/authorize", scope).json(&Vec::from_iter(batch.iter().map(question)));
+            let request = self
+                .request(Method::POST, "internal/acl/authorize", scope)
+                .json(&Vec::from_iter(batch.iter().map(question)));
             let reply = self.send(request, &[401]).await?;
             if reply.status == 401 {
                 // ACLs are off.

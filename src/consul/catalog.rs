@@ -83,7 +83,11 @@ pub struct ServiceEntry {
 impl ServiceEntry {
     /// The worst of its checks and its node's.
     pub fn status(&self) -> &'static str {
-        if self.checks.iter().any(|check| check.id == "_node_maintenance" || check.id.starts_with("_service_maintenance:")) {
+        if self
+            .checks
+            .iter()
+            .any(|check| check.id == "_node_maintenance" || check.id.starts_with("_service_maintenance:"))
+        {
             return "maintenance";
         }
         let has = |status: &&str| self.checks.iter().any(|check| check.status == *status);
@@ -102,22 +106,35 @@ pub struct Indexed<T> {
 /// characters, so such a service or key can be written but not asked for.
 pub fn is_addressable(name: &str) -> bool {
     let odd = |c: char| c.is_control() || (c.is_whitespace() && c != ' ');
-    !name.contains(odd) && name.strip_suffix('/').unwrap_or(name).split('/').all(|part| !["", ".", ".."].contains(&part))
+    !name.contains(odd)
+        && name.strip_suffix('/').unwrap_or(name).split('/').all(|part| !["", ".", ".."].contains(&part))
 }
 
 impl Client {
-    async fn indexed<T: serde::de::DeserializeOwned + Default>(&self, request: reqwest::RequestBuilder) -> Result<Indexed<T>, Error> {
+    async fn indexed<T: serde::de::DeserializeOwned + Default>(
+        &self,
+        request: reqwest::RequestBuilder,
+    ) -> Result<Indexed<T>, Error> {
         let reply = self.send(request, &[]).await?;
         Ok(Indexed { value: reply.json()?, index: reply.index, cut_by_acls: reply.cut_by_acls })
     }
 
     /// Each service's name and tags, on nodes that have `node_meta`.
-    pub async fn services(&self, scope: &Scope, node_meta: &BTreeMap<String, String>) -> Result<Indexed<BTreeMap<String, Option<Vec<String>>>>, Error> {
+    pub async fn services(
+        &self,
+        scope: &Scope,
+        node_meta: &BTreeMap<String, String>,
+    ) -> Result<Indexed<BTreeMap<String, Option<Vec<String>>>>, Error> {
         let wanted: Vec<_> = node_meta.iter().map(|(key, value)| ("node-meta", format!("{key}:{value}"))).collect();
         self.indexed(self.get("catalog/services", scope).query(&wanted)).await
     }
 
-    pub async fn instances(&self, scope: &Scope, name: &str, filter: Option<&str>) -> Result<Indexed<Vec<ServiceEntry>>, Error> {
+    pub async fn instances(
+        &self,
+        scope: &Scope,
+        name: &str,
+        filter: Option<&str>,
+    ) -> Result<Indexed<Vec<ServiceEntry>>, Error> {
         self.indexed(self.get(&format!("health/service/{name}"), scope).query(&[("filter", filter)])).await
     }
 
@@ -137,7 +154,9 @@ impl Client {
                 return Ok(only.clone());
             }
             let nodes: Vec<Node> = self.indexed(self.get("catalog/nodes", scope)).await?.value;
-            let hidden = || Error::Settings("the token may read no node; give it `node_prefix \"\" { policy = \"read\" }`".into());
+            let hidden = || {
+                Error::Settings("the token may read no node; give it `node_prefix \"\" { policy = \"read\" }`".into())
+            };
             nodes.into_iter().next().map(|node| node.datacenter).ok_or_else(hidden)
         };
         self.local_datacenter.get_or_try_init(find).await.cloned()

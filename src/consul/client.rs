@@ -97,7 +97,9 @@ impl Reply {
             return Ok(T::default());
         }
         let parsed = serde_json::from_slice::<Option<T>>(&self.body).map(Option::unwrap_or_default);
-        parsed.map_err(|error| Error::NoAnswer(format!("the answer is not Consul's ({:?} error in JSON)", error.classify())))
+        parsed.map_err(|error| {
+            Error::NoAnswer(format!("the answer is not Consul's ({:?} error in JSON)", error.classify()))
+        })
     }
 }
 
@@ -142,7 +144,8 @@ impl Client {
     /// Takes no slot: for blocking queries, which would hold one for minutes.
     pub(super) async fn send_now(&self, mut request: RequestBuilder, also: &[u16]) -> Result<Reply, Error> {
         if let Some(token) = self.settings.text_or_file("token", "token_file").map_err(Error::Settings)? {
-            let mut token = HeaderValue::try_from(token.trim()).map_err(|_| Error::Settings("token holds a character that no token has".into()))?;
+            let mut token = HeaderValue::try_from(token.trim())
+                .map_err(|_| Error::Settings("token holds a character that no token has".into()))?;
             token.set_sensitive(true);
             request = request.header("x-consul-token", token);
         }
@@ -150,12 +153,15 @@ impl Client {
             let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
             request = request.basic_auth(user, Some(password));
         }
-        let lost = |error: reqwest::Error| Error::NoAnswer(format!("{} ({})", with_causes(&error.without_url()), self.base));
+        let lost =
+            |error: reqwest::Error| Error::NoAnswer(format!("{} ({})", with_causes(&error.without_url()), self.base));
         let response = request.send().await.map_err(lost)?;
         let (status, path) = (response.status().as_u16(), response.url().path().to_string());
-        let header = |headers: &HeaderMap, name| headers.get(name).and_then(|value| value.to_str().ok()).map(String::from);
+        let header =
+            |headers: &HeaderMap, name| headers.get(name).and_then(|value| value.to_str().ok()).map(String::from);
         let index = header(response.headers(), "x-consul-index").and_then(|index| index.parse().ok()).unwrap_or(0);
-        let cut_by_acls = header(response.headers(), "x-consul-results-filtered-by-acls").is_some_and(|cut| cut == "true");
+        let cut_by_acls =
+            header(response.headers(), "x-consul-results-filtered-by-acls").is_some_and(|cut| cut == "true");
         let body = response.bytes().await.map_err(lost)?;
         if status != 200 && !also.contains(&status) {
             let message = String::from_utf8_lossy(&body).trim().chars().take(300).collect();
@@ -180,8 +186,12 @@ fn connect(settings: &Settings) -> Result<(reqwest::Client, Url), Box<dyn std::e
         url if url.contains("://") => url.into(),
         host => format!("{scheme}://{host}"),
     };
-    let usable = |url: &Url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none();
-    let mut base = Url::parse(&address).ok().filter(usable).ok_or("address must be host:port, or an http or https URL without a password")?;
+    let usable =
+        |url: &Url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none();
+    let mut base = Url::parse(&address)
+        .ok()
+        .filter(usable)
+        .ok_or("address must be host:port, or an http or https URL without a password")?;
     // As in Consul's own client, a proxy is for other machines.
     if base.host_str().is_some_and(|host| host == "localhost" || host == "[::1]" || host.starts_with("127.")) {
         builder = builder.no_proxy();
@@ -197,7 +207,9 @@ fn connect(settings: &Settings) -> Result<(reqwest::Client, Url), Box<dyn std::e
         authorities.extend(files.filter_map(|file| std::fs::read_to_string(file.ok()?.path()).ok()));
     }
     if !authorities.is_empty() {
-        let roots = reqwest::Certificate::from_pem_bundle(authorities.join("\n").as_bytes()).ok().filter(|roots| !roots.is_empty());
+        let roots = reqwest::Certificate::from_pem_bundle(authorities.join("\n").as_bytes())
+            .ok()
+            .filter(|roots| !roots.is_empty());
         builder = builder.tls_certs_only(roots.ok_or("ca_file, ca_pem or ca_path holds no PEM certificate")?);
     }
     match (settings.text_or_file("cert_pem", "cert_file")?, settings.text_or_file("key_pem", "key_file")?) {

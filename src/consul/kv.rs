@@ -52,7 +52,9 @@ impl Client {
     /// All or nothing. Returns the index of the keys that it set, or `None` if a [`Operation::Swap`] lost.
     pub async fn transact(&self, operations: Vec<Operation>) -> Result<Option<u64>, Error> {
         let encode = |operation| match operation {
-            Operation::Set(key, value) => json!({ "KV": { "Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value) } }),
+            Operation::Set(key, value) => {
+                json!({ "KV": { "Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value) } })
+            }
             Operation::Swap(key, value, index) => {
                 json!({ "KV": { "Verb": "cas", "Key": key, "Value": BASE64_STANDARD.encode(value), "Index": index } })
             }

@@ -46,7 +46,9 @@ impl Pulse {
 impl Client {
     pub fn pulse(&self, scope: &Scope, signal: &Signal) -> Pulse {
         let paths = match signal {
-            Signal::Catalog => ["catalog/services", "catalog/nodes", "health/state/critical", "health/state/warning"].map(String::from).to_vec(),
+            Signal::Catalog => ["catalog/services", "catalog/nodes", "health/state/critical", "health/state/warning"]
+                .map(String::from)
+                .to_vec(),
             Signal::Keys(prefix) => vec![format!("kv/{prefix}")],
         };
         let (sender, beats) = watch::channel(Instant::now());
@@ -69,7 +71,8 @@ impl Client {
                     (index, pause) = (reply.index.max(1), SPACING);
                     // For checks, only which of them fail matters: their output changes all the time.
                     let failing = path.starts_with("health/").then(|| reply.json::<Vec<Check>>().unwrap_or_default());
-                    let names = failing.map(|checks| Vec::from_iter(checks.into_iter().map(|check| (check.node, check.id))));
+                    let names =
+                        failing.map(|checks| Vec::from_iter(checks.into_iter().map(|check| (check.node, check.id))));
                     Some(names.ok_or(index))
                 }
                 Err(error) => {

@@ -17,7 +17,11 @@ impl Marking {
     pub fn is_canary(&self, instance: &Instance) -> bool {
         let wanted = self.tag.as_deref().unwrap_or("canary");
         instance.tags.iter().any(|tag| tag == wanted || tag.eq_ignore_ascii_case(TRAEFIK_TAG))
-            || self.meta_key.as_ref().and_then(|key| instance.meta.get(key)).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+            || self
+                .meta_key
+                .as_ref()
+                .and_then(|key| instance.meta.get(key))
+                .is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 }
 
@@ -40,14 +44,19 @@ mod tests {
     #[test]
     fn the_mark_can_be_chosen() {
         let (usual, by_tag) = (Marking::default(), Marking { tag: Some("next".into()), meta_key: None });
-        assert!(usual.is_canary(&tagged("canary")) && usual.is_canary(&tagged(TRAEFIK_TAG)) && !usual.is_canary(&tagged("next")));
+        assert!(
+            usual.is_canary(&tagged("canary"))
+                && usual.is_canary(&tagged(TRAEFIK_TAG))
+                && !usual.is_canary(&tagged("next"))
+        );
         assert!(by_tag.is_canary(&tagged("next")) && !by_tag.is_canary(&tagged("canary")));
         assert!(Marking { tag: None, meta_key: Some("trial".into()) }.is_canary(&tagged("other")));
     }
 
     #[test]
     fn a_tag_can_give_the_suffix_or_the_name() {
-        let names = ["canary", "sluice.canary.suffix=-next", "sluice.canary.name=preview"].map(|tag| service_name(&tagged(tag)));
+        let names = ["canary", "sluice.canary.suffix=-next", "sluice.canary.name=preview"]
+            .map(|tag| service_name(&tagged(tag)));
         assert_eq!(names, ["web-canary", "web-next", "preview"]);
     }
 }

@@ -39,7 +39,9 @@ impl Checkpoint {
     /// The error continues a sentence that starts with the attribute's name.
     pub fn parse(text: &str) -> Result<Self, String> {
         let read = || {
-            let ["v1", journal, sequence, hash, delivered, batch] = text.split(':').collect::<Vec<_>>()[..] else { return None };
+            let ["v1", journal, sequence, hash, delivered, batch] = text.split(':').collect::<Vec<_>>()[..] else {
+                return None;
+            };
             format::check_name(journal).ok()?;
             let end = Position { sequence: sequence.parse().ok()?, hash: hash.into() };
             Some(Self { journal: journal.into(), end, delivered: delivered.parse().ok()?, batch: batch.into() })
@@ -51,8 +53,10 @@ impl Checkpoint {
         if self.batch.is_empty() {
             return Ok(Batch { base: self.end.clone(), ..Batch::default() });
         }
-        let batch: Option<Batch> = BASE64_URL_SAFE_NO_PAD.decode(&self.batch).ok().and_then(|bytes| format::unpack(&bytes).ok());
-        let fits = |batch: &Batch| batch.base.sequence.checked_add(batch.changes.len() as u64) == Some(self.end.sequence);
+        let batch: Option<Batch> =
+            BASE64_URL_SAFE_NO_PAD.decode(&self.batch).ok().and_then(|bytes| format::unpack(&bytes).ok());
+        let fits =
+            |batch: &Batch| batch.base.sequence.checked_add(batch.changes.len() as u64) == Some(self.end.sequence);
         batch.filter(fits).ok_or_else(|| MALFORMED.into())
     }
 

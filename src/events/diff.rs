@@ -49,7 +49,8 @@ pub fn diff(known: &Known, seen: &Observation, rules: &Rules<'_>) -> Result<Vec<
 
     // Arrivals go first, so that a service whose instances were all replaced never looks empty.
     let mut changes = Vec::new();
-    for instance in selected.iter().filter(|(identity, _)| !known.instances.contains_key(*identity)).map(|(_, new)| new) {
+    for instance in selected.iter().filter(|(identity, _)| !known.instances.contains_key(*identity)).map(|(_, new)| new)
+    {
         seen.covering(instance).ok_or_else(|| Refusal::UnnamedScope(instance.key()))?;
         changes.push(register(instance));
     }
@@ -62,17 +63,23 @@ pub fn diff(known: &Known, seen: &Observation, rules: &Rules<'_>) -> Result<Vec<
         match matching.or(unfiltered.get(identity)) {
             Some(new) if new.name == old.name && (new.created == old.created || known.in_doubt || rules.rebind) => {
                 if new.created != old.created {
-                    changes.push(Change::new(Kind::Rebind, &Instance { created: new.created, ..(**old).clone() }.into()));
+                    changes
+                        .push(Change::new(Kind::Rebind, &Instance { created: new.created, ..(**old).clone() }.into()));
                 }
                 if matching.is_some() && new.differs_from(old) {
-                    changes.push(Change { destructive: new.network_hash() != old.network_hash(), ..Change::new(Kind::Update, new) });
+                    changes.push(Change {
+                        destructive: new.network_hash() != old.network_hash(),
+                        ..Change::new(Kind::Update, new)
+                    });
                 }
             }
             Some(new) if new.created < old.created && !known.in_doubt => return Err(went_back(new.created)),
             Some(_) => changes.extend([Change::new(Kind::Deregister, old)].into_iter().chain(matching.map(register))),
             None => match seen.covering(old).filter(|_| rules.selector.takes(old)) {
                 // A real deregistration comes after the registration.
-                Some(listing) if listing.index < old.created && !known.in_doubt => return Err(went_back(listing.index)),
+                Some(listing) if listing.index < old.created && !known.in_doubt => {
+                    return Err(went_back(listing.index));
+                }
                 Some(_) => departures.push(Change::new(Kind::Deregister, old)),
                 None => {}
             },
@@ -107,7 +114,10 @@ pub fn rebase<'a>(planned: &[Change], recorded: impl IntoIterator<Item = &'a Cha
         }
     }
     // An instance can move to another service under the same id, which the queues above do not see.
-    let others: std::collections::BTreeSet<_> = theirs.values().flatten().map(|change| change.instance.identity()).collect();
-    rest.iter().find(|change| others.contains(&change.instance.identity())).map_or(Ok(()), |change| Err(change.instance.name.clone()))?;
+    let others: std::collections::BTreeSet<_> =
+        theirs.values().flatten().map(|change| change.instance.identity()).collect();
+    rest.iter()
+        .find(|change| others.contains(&change.instance.identity()))
+        .map_or(Ok(()), |change| Err(change.instance.name.clone()))?;
     Ok(rest)
 }

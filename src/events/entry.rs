@@ -66,7 +66,10 @@ pub struct Entry {
 /// `changes` as the entries that follow `after`.
 pub fn chain(after: &Position, changes: &[Change], time: u64) -> Vec<Entry> {
     let link = |at: &mut Position, change: &Change| {
-        *at = Position { sequence: at.sequence + 1, hash: digest(serde_json::to_vec(&(&at.hash, change)).unwrap_or_default(), 16) };
+        *at = Position {
+            sequence: at.sequence + 1,
+            hash: digest(serde_json::to_vec(&(&at.hash, change)).unwrap_or_default(), 16),
+        };
         Some(Entry { at: at.clone(), time, change: change.clone() })
     };
     changes.iter().scan(after.clone(), link).collect()
@@ -92,7 +95,9 @@ impl Known {
         match entry.change.kind {
             Kind::Register => _ = self.instances.insert(instance.identity(), Tracked { instance, since: entry.time }),
             Kind::Deregister => _ = self.instances.remove(&instance.identity()),
-            Kind::Update | Kind::Rebind => _ = self.instances.entry(instance.identity()).and_modify(|known| known.instance = instance),
+            Kind::Update | Kind::Rebind => {
+                _ = self.instances.entry(instance.identity()).and_modify(|known| known.instance = instance)
+            }
             kind => self.in_doubt = kind == Kind::Doubt,
         }
     }

@@ -64,7 +64,9 @@ pub struct Acknowledgement {
 pub fn check_name(name: &str) -> Result<(), String> {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     let valid = plain && name.len() <= 128 && name.starts_with(|c: char| c != '.');
-    valid.then_some(()).ok_or_else(|| format!("is {name:?}; use 1 to 128 letters, digits, `-`, `_` and `.`, with no dot first"))
+    valid
+        .then_some(())
+        .ok_or_else(|| format!("is {name:?}; use 1 to 128 letters, digits, `-`, `_` and `.`, with no dot first"))
 }
 
 pub fn bucket_of(sequence: u64) -> u64 {

@@ -86,7 +86,13 @@ impl From<consul::Node> for Node {
 
 impl From<consul::Service> for Sidecar {
     fn from(service: consul::Service) -> Self {
-        Self { id: service.id, name: service.service, port: service.port, tags: sorted(service.tags), proxy: proxy(service.proxy) }
+        Self {
+            id: service.id,
+            name: service.service,
+            port: service.port,
+            tags: sorted(service.tags),
+            proxy: proxy(service.proxy),
+        }
     }
 }
 
@@ -107,7 +113,8 @@ fn proxy(settings: Value) -> Value {
 fn pruned(value: Value) -> Value {
     match value {
         Value::Object(fields) => {
-            let kept = fields.into_iter().map(|(name, field)| (name, pruned(field))).filter(|(_, field)| !field.is_null());
+            let kept =
+                fields.into_iter().map(|(name, field)| (name, pruned(field))).filter(|(_, field)| !field.is_null());
             Some(serde_json::Map::from_iter(kept)).filter(|kept| !kept.is_empty()).map_or(Value::Null, Value::Object)
         }
         Value::Array(items) if !items.is_empty() => items.into_iter().map(pruned).collect(),
@@ -120,7 +127,11 @@ fn pruned(value: Value) -> Value {
 impl Instance {
     pub fn new(service: consul::Service, node: Arc<Node>, status: &str, sidecar: Option<Sidecar>) -> Self {
         Self {
-            tagged_addresses: if service.kind.ends_with("gateway") { pruned(service.tagged_addresses) } else { Value::Null },
+            tagged_addresses: if service.kind.ends_with("gateway") {
+                pruned(service.tagged_addresses)
+            } else {
+                Value::Null
+            },
             id: service.id,
             name: service.service,
             created: service.create_index,
@@ -239,7 +250,10 @@ mod tests {
     #[test]
     fn order_and_empty_fields_mean_nothing() {
         let (a, b) = (json!({ "DestinationName": "a" }), json!({ "DestinationName": "b", "Config": null }));
-        assert_eq!(proxy(json!({ "Upstreams": [a, b], "Mode": "", "Expose": {} })), proxy(json!({ "Upstreams": [b, a] })));
+        assert_eq!(
+            proxy(json!({ "Upstreams": [a, b], "Mode": "", "Expose": {} })),
+            proxy(json!({ "Upstreams": [b, a] }))
+        );
     }
 
     proptest! {

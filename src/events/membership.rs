@@ -31,10 +31,18 @@ pub fn members(mut endpoints: Vec<Endpoint>, port_tags: &[String]) -> BTreeMap<S
 
 /// Keys keep their ids; new ones get the lowest free ones, in the keys' order. An id is not freed and taken in one
 /// step, because its old owner may still be running. The error is the key for which `range` has no id left.
-pub fn stable_ids(before: &BTreeMap<String, i64>, keys: &BTreeSet<String>, range: std::ops::RangeInclusive<i64>) -> Result<BTreeMap<String, i64>, String> {
+pub fn stable_ids(
+    before: &BTreeMap<String, i64>,
+    keys: &BTreeSet<String>,
+    range: std::ops::RangeInclusive<i64>,
+) -> Result<BTreeMap<String, i64>, String> {
     let taken: BTreeSet<_> = before.values().collect();
     let mut free = range.filter(|id| !taken.contains(id));
-    keys.iter().map(|key| before.get(key).copied().or_else(|| free.next()).map(|id| (key.clone(), id)).ok_or_else(|| key.clone())).collect()
+    keys.iter()
+        .map(|key| {
+            before.get(key).copied().or_else(|| free.next()).map(|id| (key.clone(), id)).ok_or_else(|| key.clone())
+        })
+        .collect()
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ pub mod format;
 pub mod history;
 pub mod instance;
 pub mod membership;
+pub mod object;
 pub mod quiescence;
 pub mod selector;
 pub mod traefik;

@@ -30,7 +30,9 @@ impl Names {
     /// Consul ignores case when it looks a name up.
     pub fn contain(&self, name: &str) -> bool {
         match self {
-            Self::Listed(names) => names.iter().any(|own| own == name) || names.iter().any(|own| own.to_lowercase() == name.to_lowercase()),
+            Self::Listed(names) => {
+                names.iter().any(|own| own == name) || names.iter().any(|own| own.to_lowercase() == name.to_lowercase())
+            }
             Self::Matching(pattern) => pattern.is_match(name),
         }
     }
@@ -50,7 +52,9 @@ impl Selector {
     /// Equal for selectors that select the same.
     pub fn signature(&self) -> String {
         let names = match &self.names {
-            Names::Listed(names) => format!("{:?}", std::collections::BTreeSet::from_iter(names.iter().map(|n| n.to_lowercase()))),
+            Names::Listed(names) => {
+                format!("{:?}", std::collections::BTreeSet::from_iter(names.iter().map(|n| n.to_lowercase())))
+            }
             Names::Matching(pattern) => format!("~{pattern}"),
         };
         format!("{names} {:?}", (&self.scope, &self.filter, self.canaries.map(|wanted| (wanted, &self.marking))))
@@ -62,7 +66,11 @@ pub fn regexp(text: &str) -> Result<Regex, String> {
 }
 
 pub fn check_service_name(name: &str) -> Result<(), String> {
-    let problem = || format!("is {name:?}; Consul cannot look up a name that is empty, or has `//`, a dot segment or a control character");
+    let problem = || {
+        format!(
+            "is {name:?}; Consul cannot look up a name that is empty, or has `//`, a dot segment or a control character"
+        )
+    };
     is_addressable(name).then_some(()).ok_or_else(problem)
 }
 
@@ -97,10 +105,13 @@ impl Observation {
     pub fn covering(&self, instance: &Instance) -> Option<&Listing> {
         let inside = |asked: &Option<String>, own: &str| {
             let own = if own.is_empty() { "default" } else { own };
-            asked.as_deref().is_some_and(|asked| asked == "*") || asked.as_deref().unwrap_or("default").eq_ignore_ascii_case(own)
+            asked.as_deref().is_some_and(|asked| asked == "*")
+                || asked.as_deref().unwrap_or("default").eq_ignore_ascii_case(own)
         };
         let Scope { datacenter, namespace, partition } = &self.scope;
-        let here = inside(datacenter, &instance.node.datacenter) && inside(namespace, &instance.namespace) && inside(partition, &instance.partition);
+        let here = inside(datacenter, &instance.node.datacenter)
+            && inside(namespace, &instance.namespace)
+            && inside(partition, &instance.partition);
         self.services.get(&instance.name.to_lowercase()).filter(|_| here)
     }
 }

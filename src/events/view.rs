@@ -33,9 +33,11 @@ impl View {
     /// What is registered now, and the instances in `held`, which have left.
     pub fn current(&self, seen: &Observation, known: &Known, held: Vec<Arc<Instance>>, now: u64) -> Services {
         let ripe = |instance: &Instance| {
-            self.min_age == 0 || known.instances.get(&instance.identity()).is_some_and(|known| !self.is_young(known.since, now))
+            self.min_age == 0
+                || known.instances.get(&instance.identity()).is_some_and(|known| !self.is_young(known.since, now))
         };
-        let mut instances: Vec<_> = seen.instances().filter(|instance| self.admits(instance) && ripe(instance)).cloned().collect();
+        let mut instances: Vec<_> =
+            seen.instances().filter(|instance| self.admits(instance) && ripe(instance)).cloned().collect();
         if !held.is_empty() {
             let mut present: BTreeSet<_> = instances.iter().map(|instance| instance.identity()).collect();
             instances.extend(held.into_iter().rev().filter(|instance| present.insert(instance.identity())));
@@ -45,7 +47,8 @@ impl View {
         }
         // A service is shown as its oldest instance.
         instances.sort_by_key(|instance| std::cmp::Reverse(instance.created));
-        let oldest: BTreeMap<_, _> = instances.into_iter().map(|instance| (instance.name.to_lowercase(), instance)).collect();
+        let oldest: BTreeMap<_, _> =
+            instances.into_iter().map(|instance| (instance.name.to_lowercase(), instance)).collect();
         oldest.into_values().map(|instance| (service_key(&instance.name), instance)).collect()
     }
 
@@ -60,15 +63,24 @@ impl View {
 
     /// Every registration, or every deregistration. An element goes `retain` after its instance has left.
     pub fn elements(&self, events: &[Event], now: u64) -> Services {
-        let expired = |event: &&Event| event.kind == Kind::Deregister && self.retain.is_some_and(|retain| event.time + retain <= now);
+        let expired = |event: &&Event| {
+            event.kind == Kind::Deregister && self.retain.is_some_and(|retain| event.time + retain <= now)
+        };
         let expired: BTreeSet<_> = events.iter().filter(expired).map(|event| &event.key).collect();
-        let kept = events.iter().filter(|event| self.counts(event) && !self.waits(event, now) && !expired.contains(&event.key));
+        let kept = events
+            .iter()
+            .filter(|event| self.counts(event) && !self.waits(event, now) && !expired.contains(&event.key));
         kept.map(|event| (event.key.clone(), event.instance.clone())).collect()
     }
 
     /// The events after `acknowledged`. If one is held back the list ends there, and the second value is the last
     /// sequence that an acknowledgement may cover.
-    pub fn unacknowledged<'a>(&self, events: &'a [Event], acknowledged: u64, now: u64) -> (Vec<&'a Event>, Option<u64>) {
+    pub fn unacknowledged<'a>(
+        &self,
+        events: &'a [Event],
+        acknowledged: u64,
+        now: u64,
+    ) -> (Vec<&'a Event>, Option<u64>) {
         let due = || events.iter().filter(|event| event.sequence > acknowledged && self.counts(event));
         let limit = due().find(|event| self.waits(event, now)).map(|event| event.sequence - 1);
         (due().take_while(|event| limit.is_none_or(|limit| event.sequence <= limit)).collect(), limit)

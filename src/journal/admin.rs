@@ -40,7 +40,9 @@ impl Export {
         if !ends_right || export.entries.iter().try_fold(export.start.sequence, follows).is_none() {
             return Err(invalid("entries are missing or out of order".into()));
         }
-        export.acknowledged.keys().try_for_each(|name| format::check_name(name).map_err(|problem| invalid(format!("a consumer {problem}"))))?;
+        export.acknowledged.keys().try_for_each(|name| {
+            format::check_name(name).map_err(|problem| invalid(format!("a consumer {problem}")))
+        })?;
         Ok(export)
     }
 }
@@ -57,7 +59,8 @@ pub async fn list(store: Arc<dyn Store>) -> Result<Vec<Journal>, Error> {
 
 impl Journal {
     pub async fn existing(&self) -> Result<Stored, Error> {
-        let missing = || Error::Invalid(format!("there is no journal {:?}; `journal list` shows those that exist", self.name));
+        let missing =
+            || Error::Invalid(format!("there is no journal {:?}; `journal list` shows those that exist", self.name));
         Some(self.head().await?).filter(Stored::exists).ok_or_else(missing)
     }
 
@@ -77,7 +80,17 @@ impl Journal {
         let head = loaded.stored.head;
         let (past, entries) = self.history(&head).await?;
         let start = head.start();
-        Ok(Export { format: format::VERSION, id: head.id, origin: head.origin, start, end: head.end, acknowledged, past, known: loaded.known, entries })
+        Ok(Export {
+            format: format::VERSION,
+            id: head.id,
+            origin: head.origin,
+            start,
+            end: head.end,
+            acknowledged,
+            past,
+            known: loaded.known,
+            entries,
+        })
     }
 
     /// The head goes in last, so an import that is cut short reads as damaged and not as a shorter journal.
@@ -87,8 +100,10 @@ impl Journal {
         } else if !self.store.children(&self.key("")).await?.is_empty() {
             return Err(Error::Invalid(format!("the journal {:?} exists; pass --force to replace it", self.name)));
         }
-        let snapshot = Blob { size: export.known.instances.len() as u64, ..self.put_blob(&export.known, &export.end).await? };
-        let past = if export.start.sequence > 0 { Some(self.put_blob(&export.past, &export.start).await?) } else { None };
+        let snapshot =
+            Blob { size: export.known.instances.len() as u64, ..self.put_blob(&export.known, &export.end).await? };
+        let past =
+            if export.start.sequence > 0 { Some(self.put_blob(&export.past, &export.start).await?) } else { None };
         for (key, value, _) in format::segments(&export.entries) {
             self.store.transact(vec![Operation::Set(self.key(&key), value)]).await?;
         }
@@ -96,7 +111,8 @@ impl Journal {
             self.acknowledge(consumer, export.end.sequence.min(*sequence)).await?;
         }
         let (id, end, origin) = (export.id.clone(), export.end.clone(), export.origin.clone());
-        let head = Head { format: format::VERSION, id, end, origin, snapshot: Some(snapshot), past, batch: String::new() };
+        let head =
+            Head { format: format::VERSION, id, end, origin, snapshot: Some(snapshot), past, batch: String::new() };
         if !self.swap(&mut Stored::default(), head, Vec::new()).await? {
             return Err(Error::Busy);
         }
@@ -125,7 +141,9 @@ impl Journal {
             self.existing().await?;
             let mut loaded = self.load().await?;
             let (mut past, mut entries) = self.history(&loaded.stored.head).await?;
-            entries.truncate(entries.iter().take_while(|entry| entry.time <= before && entry.at.sequence <= handled).count());
+            entries.truncate(
+                entries.iter().take_while(|entry| entry.time <= before && entry.at.sequence <= handled).count(),
+            );
             let Some(last) = entries.last() else { return Ok(0) };
             if !self.take_snapshot(&mut loaded.stored, &loaded.known).await? {
                 continue;
@@ -138,7 +156,8 @@ impl Journal {
                 continue;
             }
             let buckets = format::bucket_of(entries[0].at.sequence)..format::bucket_of(last.at.sequence + 1);
-            let deletions = Vec::from_iter(buckets.map(|bucket| Operation::DeleteTree(self.key(&format::bucket_key(bucket)))));
+            let deletions =
+                Vec::from_iter(buckets.map(|bucket| Operation::DeleteTree(self.key(&format::bucket_key(bucket)))));
             for batch in deletions.chunks(64) {
                 self.store.transact(batch.to_vec()).await?;
             }

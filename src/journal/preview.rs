@@ -37,13 +37,26 @@ impl Loaded {
     }
 
     /// `seen` must have been looked at after the journal was loaded.
-    pub fn changes(&self, seen: &Observation, selector: &Selector, max_deregistrations: Option<usize>, rebind: bool) -> Result<Vec<Change>, Error> {
+    pub fn changes(
+        &self,
+        seen: &Observation,
+        selector: &Selector,
+        max_deregistrations: Option<usize>,
+        rebind: bool,
+    ) -> Result<Vec<Change>, Error> {
         Ok(diff(&self.known, seen, &Rules { selector, origin: &self.origin(seen), max_deregistrations, rebind })?)
     }
 }
 
 impl Journal {
-    pub async fn preview(&self, loaded: Loaded, seen: &Observation, changes: Vec<Change>, question: &Question, now: u64) -> Result<Preview, Error> {
+    pub async fn preview(
+        &self,
+        loaded: Loaded,
+        seen: &Observation,
+        changes: Vec<Change>,
+        question: &Question,
+        now: u64,
+    ) -> Result<Preview, Error> {
         let origin = (!loaded.stored.exists()).then(|| loaded.origin(seen));
         let (Loaded { stored, mut known }, view) = (loaded, &question.view);
         let head = &stored.head;
@@ -71,7 +84,8 @@ impl Journal {
 
         let end = pending.last().map_or(&head.end, |entry| &entry.at).clone();
         let unchanged = changes.is_empty() && origin.is_none();
-        let batch = if unchanged { head.batch.clone() } else { Batch { base: head.end.clone(), origin, changes }.encode() };
+        let batch =
+            if unchanged { head.batch.clone() } else { Batch { base: head.end.clone(), origin, changes }.encode() };
         let young = known.instances.values().filter(|known| view.is_young(known.since, now));
         Ok(Preview {
             services,

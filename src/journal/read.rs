@@ -38,7 +38,9 @@ impl Journal {
         loop {
             match self.known(&stored.head).await {
                 // A writer may have replaced the snapshot since the head was read.
-                Err(damage @ Error::Damaged(_)) => stored = Some(self.head().await?).filter(|newer| *newer != stored).ok_or(damage)?,
+                Err(damage @ Error::Damaged(_)) => {
+                    stored = Some(self.head().await?).filter(|newer| *newer != stored).ok_or(damage)?
+                }
                 known => return Ok(Loaded { stored, known: known? }),
             }
         }
@@ -46,7 +48,8 @@ impl Journal {
 
     pub(super) async fn known(&self, head: &Head) -> Result<Known, Error> {
         let after = head.snapshot.as_ref().map_or(0, |snapshot| snapshot.at.sequence);
-        let (mut known, tail): (Known, _) = tokio::try_join!(self.blob(head.snapshot.as_ref()), self.entries(head, after))?;
+        let (mut known, tail): (Known, _) =
+            tokio::try_join!(self.blob(head.snapshot.as_ref()), self.entries(head, after))?;
         tail.iter().for_each(|entry| known.apply(entry));
         Ok(known)
     }
@@ -77,19 +80,25 @@ impl Journal {
             return Ok(Vec::new());
         }
         let buckets = stream::iter(format::bucket_of(after + 1)..=format::bucket_of(last));
-        let mut buckets = buckets.map(|bucket| async move { self.store.read(&self.key(&format::bucket_key(bucket)), true).await }).buffered(8);
+        let mut buckets = buckets
+            .map(|bucket| async move { self.store.read(&self.key(&format::bucket_key(bucket)), true).await })
+            .buffered(8);
         let mut entries = Vec::new();
         while let Some(segments) = buckets.try_next().await? {
             let before = entries.len();
             for segment in segments {
-                let found: Vec<Entry> = format::unpack(&segment.value).map_err(|error| Error::Damaged(format!("{} cannot be read ({error})", segment.key)))?;
-                entries.extend(found.into_iter().filter(|entry| entry.at.sequence > after && entry.at.sequence <= last));
+                let found: Vec<Entry> = format::unpack(&segment.value)
+                    .map_err(|error| Error::Damaged(format!("{} cannot be read ({error})", segment.key)))?;
+                entries
+                    .extend(found.into_iter().filter(|entry| entry.at.sequence > after && entry.at.sequence <= last));
             }
             if entries.len() == before {
                 break;
             }
         }
-        let whole = entries.iter().zip(after + 1..).take_while(|(entry, expected)| entry.at.sequence == *expected).count() as u64;
+        let whole =
+            entries.iter().zip(after + 1..).take_while(|(entry, expected)| entry.at.sequence == *expected).count()
+                as u64;
         if whole != last - after || entries.len() as u64 != whole {
             return Err(Error::Damaged(format!("entry {} is missing", after + whole + 1)));
         }
@@ -124,7 +133,9 @@ impl Journal {
 
     /// The last sequence that `consumer` has handled, and the KV index of that fact.
     pub(super) async fn acknowledgement(&self, consumer: &str) -> Result<(u64, u64), Error> {
-        let Some(pair) = self.store.read(&self.key(&format!("acks/{consumer}")), false).await?.pop() else { return Ok((0, 0)) };
+        let Some(pair) = self.store.read(&self.key(&format!("acks/{consumer}")), false).await?.pop() else {
+            return Ok((0, 0));
+        };
         Ok((versioned::<Acknowledgement>(&pair.key, &pair.value)?.sequence, pair.index))
     }
 

@@ -24,14 +24,21 @@ fn json<T: Serialize>(value: &T) -> Vec<u8> {
 impl Journal {
     /// Replaces the head, together with `others`. False if another writer was first.
     pub(super) async fn swap(&self, stored: &mut Stored, head: Head, others: Vec<Operation>) -> Result<bool, Error> {
-        let operations = [Operation::Swap(self.key("head"), json(&head), stored.index)].into_iter().chain(others).collect();
+        let operations =
+            [Operation::Swap(self.key("head"), json(&head), stored.index)].into_iter().chain(others).collect();
         let index = self.store.transact(operations).await?;
         Ok(index.map(|index| *stored = Stored { head, index }).is_some())
     }
 
     /// Creates the journal if need be, and adds `entries`. False if another writer got in between; those written
     /// until then stay, as any beginning of a list of changes is true on its own.
-    async fn append(&self, stored: &mut Stored, origin: &Origin, entries: &[Entry], batch: &str) -> Result<bool, Error> {
+    async fn append(
+        &self,
+        stored: &mut Stored,
+        origin: &Origin,
+        entries: &[Entry],
+        batch: &str,
+    ) -> Result<bool, Error> {
         let mut head = stored.head.clone();
         if !stored.exists() {
             head = Head { format: format::VERSION, id: random_id(), origin: origin.clone(), ..Head::default() };
@@ -44,7 +51,11 @@ impl Journal {
         }
         for (key, value, held) in format::segments(entries) {
             let last = held.last().map(|entry| &entry.at);
-            head.batch = if last == entries.last().map(|entry| &entry.at) && batch.len() <= SHORT_BATCH { batch.into() } else { String::new() };
+            head.batch = if last == entries.last().map(|entry| &entry.at) && batch.len() <= SHORT_BATCH {
+                batch.into()
+            } else {
+                String::new()
+            };
             head.end = last.cloned().unwrap_or_default();
             if !self.swap(stored, head.clone(), vec![Operation::Set(self.key(&key), value)]).await? {
                 return Ok(false);
@@ -62,13 +73,18 @@ impl Journal {
             if stored.exists() && self.passes_through(&stored.head, &checkpoint.end).await? == Some(true) {
                 return Ok((stored, checkpoint.delivered));
             }
-            let usable = if stored.exists() { self.passes_through(&stored.head, &batch.base).await? } else { Some(batch.origin.is_some()) };
+            let usable = if stored.exists() {
+                self.passes_through(&stored.head, &batch.base).await?
+            } else {
+                Some(batch.origin.is_some())
+            };
             if usable != Some(true) {
                 return Err(Error::Stale("the journal has been deleted, replaced or cut since".into()));
             }
             let since = self.entries(&stored.head, batch.base.sequence).await?;
-            let rest = rebase(&batch.changes, since.iter().map(|entry| &entry.change))
-                .map_err(|service| Error::Stale(format!("other events of the service {service:?} have been recorded since")))?;
+            let rest = rebase(&batch.changes, since.iter().map(|entry| &entry.change)).map_err(|service| {
+                Error::Stale(format!("other events of the service {service:?} have been recorded since"))
+            })?;
             let entries = chain(&stored.head.end, &rest, now);
             let as_planned = entries.last().map_or(&stored.head.end, |entry| &entry.at) == &checkpoint.end;
             let kept = if as_planned { checkpoint.batch.as_str() } else { "" };
@@ -78,7 +94,10 @@ impl Journal {
                     self.take_snapshot(&mut loaded.stored, &loaded.known).await?;
                 }
                 // In another order the plan's sequences mean other events, so only the common past counts.
-                return Ok((stored, if as_planned { checkpoint.delivered } else { checkpoint.delivered.min(batch.base.sequence) }));
+                return Ok((
+                    stored,
+                    if as_planned { checkpoint.delivered } else { checkpoint.delivered.min(batch.base.sequence) },
+                ));
             }
         }
         Err(Error::Busy)
@@ -86,7 +105,13 @@ impl Journal {
 
     /// Adds changes that were worked out against `loaded`, and keeps it up to date. After [`Error::Busy`], or any
     /// other error, load again and look again.
-    pub async fn extend(&self, loaded: &mut Loaded, origin: &Origin, changes: &[Change], now: u64) -> Result<(), Error> {
+    pub async fn extend(
+        &self,
+        loaded: &mut Loaded,
+        origin: &Origin,
+        changes: &[Change],
+        now: u64,
+    ) -> Result<(), Error> {
         let entries = chain(&loaded.stored.head.end, changes, now);
         if !self.append(&mut loaded.stored, origin, &entries, "").await? {
             return Err(Error::Busy);
@@ -113,7 +138,9 @@ impl Journal {
         let blob = Blob { id: random_id(), at: at.clone(), size: 0 };
         let packed = format::pack(value);
         for (number, part) in packed.chunks(MAX_VALUE).enumerate() {
-            self.store.transact(vec![Operation::Set(self.key(&format!("blobs/{}/{number:06}", blob.id)), part.to_vec())]).await?;
+            self.store
+                .transact(vec![Operation::Set(self.key(&format!("blobs/{}/{number:06}", blob.id)), part.to_vec())])
+                .await?;
         }
         Ok(blob)
     }

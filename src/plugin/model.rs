@@ -179,8 +179,9 @@ impl<T: Typed> Typed for BTreeMap<String, T> {
 pub struct Packed<T>(Vec<u8>, PhantomData<T>);
 
 impl<T: Typed> Packed<T> {
-    pub fn new(value: T) -> Self {
-        let mut bytes = msgpack::encode(&value.encode());
+    /// `value` must serialise to `T`'s shape; Terraform refuses anything else.
+    pub fn new(value: &impl serde::Serialize) -> Self {
+        let mut bytes = rmp_serde::to_vec_named(value).unwrap_or_default();
         bytes.shrink_to_fit();
         Self(bytes, PhantomData)
     }
@@ -192,7 +193,7 @@ impl<T: Typed> Typed for Packed<T> {
     }
 
     fn decode(value: Value) -> Result<Self> {
-        T::decode(value).map(Self::new)
+        Ok(Self(msgpack::encode(&value), PhantomData))
     }
 
     fn encode(self) -> Value {

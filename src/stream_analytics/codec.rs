@@ -231,3 +231,8 @@ pub fn differs(field: &Field, old: &Value, new: &Value) -> bool {
         _ => !same_value(field, a, b),
     }
 }
+
+/// Whether `value` means the same as leaving `field` out.
+pub fn is_unset(field: &Field, value: &Value) -> bool {
+    same_value(field, value, &Value::Null)
+}

@@ -23,8 +23,12 @@ pub fn keys(root: &str, document: &Value) -> BTreeMap<String, String> {
     fn flatten(path: String, value: &Value, keys: &mut BTreeMap<String, String>) {
         match value {
             Value::Object(fields) if fields.is_empty() => _ = keys.insert(path, "true".into()),
-            Value::Object(fields) => fields.iter().for_each(|(name, field)| flatten(format!("{path}/{name}"), field, keys)),
-            Value::Array(items) => items.iter().enumerate().for_each(|(i, item)| flatten(format!("{path}/{i}"), item, keys)),
+            Value::Object(fields) => {
+                fields.iter().for_each(|(name, field)| flatten(format!("{path}/{name}"), field, keys))
+            }
+            Value::Array(items) => {
+                items.iter().enumerate().for_each(|(i, item)| flatten(format!("{path}/{i}"), item, keys))
+            }
             other => _ = keys.insert(path, other.as_str().map_or_else(|| other.to_string(), String::from)),
         }
     }
@@ -49,7 +53,12 @@ mod tests {
     const NEW: &str = "traefik.http.routers.web.rule=Host(`n`)";
 
     fn at(port: i64, tags: &[&str]) -> Arc<Instance> {
-        Instance { port, tags: tags.iter().map(|tag| tag.to_string()).collect(), ..sample("web", &format!("web-{port}"), 1) }.into()
+        Instance {
+            port,
+            tags: tags.iter().map(|tag| tag.to_string()).collect(),
+            ..sample("web", &format!("web-{port}"), 1)
+        }
+        .into()
     }
 
     fn route(instances: &[Arc<Instance>]) -> (Value, Vec<String>) {
@@ -60,8 +69,11 @@ mod tests {
     fn table(document: &Value) -> BTreeMap<String, String> {
         let routers = document["http"]["routers"].as_object().into_iter().flatten();
         let row = |(_, router): (_, &Value)| {
-            let servers = document["http"]["services"][router["service"].as_str().unwrap()]["loadBalancer"]["servers"].as_array().unwrap();
-            let ports: Vec<_> = servers.iter().map(|server| server["url"].as_str().unwrap().rsplit(':').next().unwrap()).collect();
+            let servers = document["http"]["services"][router["service"].as_str().unwrap()]["loadBalancer"]["servers"]
+                .as_array()
+                .unwrap();
+            let ports: Vec<_> =
+                servers.iter().map(|server| server["url"].as_str().unwrap().rsplit(':').next().unwrap()).collect();
             (router["rule"].as_str().unwrap().to_string(), ports.join(" "))
         };
         routers.map(row).collect()
@@ -70,7 +82,8 @@ mod tests {
     #[test]
     fn a_canary_gets_its_rule_and_the_header_above_the_stable_router() {
         let (document, warnings) = route(&[at(1, &[OLD]), at(2, &["canary", NEW])]);
-        let expected = json!({ "rule": "(Host(`n`)) && Header(`X-Canary-Flag`, `1`)", "priority": 12, "service": "web-canary" });
+        let expected =
+            json!({ "rule": "(Host(`n`)) && Header(`X-Canary-Flag`, `1`)", "priority": 12, "service": "web-canary" });
         assert_eq!((&document["http"]["routers"]["web-canary"], warnings), (&expected, vec![]));
         assert_eq!(document["http"]["routers"]["web"], json!({ "rule": "Host(`old`)", "service": "web" }));
         assert_eq!(table(&document).into_values().collect::<Vec<_>>(), ["2", "1"]);
@@ -91,12 +104,21 @@ mod tests {
     #[test]
     fn each_version_keeps_its_own_middleware() {
         let version = |port, prefix: &str| {
-            at(port, &[OLD, "traefik.http.routers.web.middlewares=m", &format!("traefik.http.middlewares.m.addprefix.prefix={prefix}")])
+            at(
+                port,
+                &[
+                    OLD,
+                    "traefik.http.routers.web.middlewares=m",
+                    &format!("traefik.http.middlewares.m.addprefix.prefix={prefix}"),
+                ],
+            )
         };
         let http = &route(&[version(1, "/1"), version(2, "/2")]).0["http"];
         assert_eq!(http["routers"].as_object().unwrap().len(), 2);
         for router in http["routers"].as_object().unwrap().values() {
-            let prefix = http["middlewares"][router["middlewares"][0].as_str().unwrap()]["addPrefix"]["prefix"].as_str().unwrap();
+            let prefix = http["middlewares"][router["middlewares"][0].as_str().unwrap()]["addPrefix"]["prefix"]
+                .as_str()
+                .unwrap();
             let servers = &http["services"][router["service"].as_str().unwrap()]["loadBalancer"]["servers"];
             assert_eq!(*servers, json!([{ "url": format!("http://10.0.0.1:{}", &prefix[1..]) }]));
         }
@@ -113,7 +135,13 @@ mod tests {
 
     #[test]
     fn a_malformed_tag_costs_only_its_instance() {
-        for bad in ["routers.web.priority=high", "routers.web.rulez=x", "routers.web.rule", "routers.x.rule=A()) || (B()", "services.s.loadbalancer.healthcheck.interval=soon"] {
+        for bad in [
+            "routers.web.priority=high",
+            "routers.web.rulez=x",
+            "routers.web.rule",
+            "routers.x.rule=A()) || (B()",
+            "services.s.loadbalancer.healthcheck.interval=soon",
+        ] {
             let (document, warnings) = route(&[at(1, &[OLD]), at(2, &[OLD, &format!("traefik.http.{bad}")])]);
             assert_eq!(document, route(&[at(1, &[OLD])]).0);
             assert!(warnings[0].starts_with("web-2.n1.dc1"), "{warnings:?}");

@@ -63,7 +63,8 @@ const TABLE: &[(&str, &str)] = &[
 
 /// Every option: its path and its type.
 pub fn all() -> impl Iterator<Item = (Vec<&'static str>, Type)> {
-    const MARKS: [(char, Type); 5] = [('%', Type::Number), ('?', Type::Flag), ('~', Type::Duration), (',', Type::List), ('!', Type::Section)];
+    const MARKS: [(char, Type); 5] =
+        [('%', Type::Number), ('?', Type::Flag), ('~', Type::Duration), (',', Type::List), ('!', Type::Section)];
     TABLE.iter().flat_map(|(parent, options)| {
         options.split_whitespace().map(move |option| {
             let marked = MARKS.iter().find_map(|(mark, kind)| Some((option.strip_suffix(*mark)?, *kind)));

@@ -24,7 +24,8 @@ impl Default for Header {
 
 /// The configuration, and a warning for each instance that is left out of it. The order of `instances` means nothing.
 pub fn routing(instances: &[Arc<Instance>], marking: &Marking, header: &Header) -> (Value, Vec<String>) {
-    let mut instances: Vec<_> = instances.iter().map(|instance| (marking.is_canary(instance), instance.key(), instance)).collect();
+    let mut instances: Vec<_> =
+        instances.iter().map(|instance| (marking.is_canary(instance), instance.key(), instance)).collect();
     instances.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
     let (mut declared, mut warnings, mut stable) = (Vec::new(), Vec::new(), BTreeMap::new());
     for (is_canary, key, instance) in instances {
@@ -32,9 +33,15 @@ pub fn routing(instances: &[Arc<Instance>], marking: &Marking, header: &Header) 
             // Nomad's canary_tags replace all tags, so a canary that only says that it is one has no routers.
             let opted_out = instance.tags.iter().any(|tag| tag.eq_ignore_ascii_case("traefik.enable=false"));
             let bare = is_canary && !opted_out && own.as_ref().is_none_or(|own| *own == json!({}));
-            let Some(document) = stable.get(&instance.name).filter(|_| bare).cloned().or(own) else { return Ok(Vec::new()) };
-            let parts = ["http", "tcp"].into_iter().filter(|protocol| document.get(protocol).is_some() || (*protocol == "http" && document == json!({})));
-            let parts = parts.map(|protocol| Declared::new(protocol, &document[protocol], instance, is_canary)).collect::<Result<Vec<_>, _>>()?;
+            let Some(document) = stable.get(&instance.name).filter(|_| bare).cloned().or(own) else {
+                return Ok(Vec::new());
+            };
+            let parts = ["http", "tcp"]
+                .into_iter()
+                .filter(|protocol| document.get(protocol).is_some() || (*protocol == "http" && document == json!({})));
+            let parts = parts
+                .map(|protocol| Declared::new(protocol, &document[protocol], instance, is_canary))
+                .collect::<Result<Vec<_>, _>>()?;
             if !is_canary {
                 stable.entry(&instance.name).or_insert(document);
             }
@@ -45,7 +52,8 @@ pub fn routing(instances: &[Arc<Instance>], marking: &Marking, header: &Header) 
             Err(problem) => warnings.push(format!("{key} gets no traffic: {problem}")),
         }
     }
-    let merged = ["http", "tcp"].map(|protocol| (protocol, merge(&Vec::from_iter(declared.iter().filter(|d| d.protocol == protocol)), header)));
+    let merged = ["http", "tcp"]
+        .map(|protocol| (protocol, merge(&Vec::from_iter(declared.iter().filter(|d| d.protocol == protocol)), header)));
     (merged.into_iter().filter(|(_, section)| *section != json!({})).collect(), warnings)
 }
 
@@ -79,7 +87,11 @@ impl Declared {
             let server = server(protocol, options.remove("server").unwrap_or_default(), instance)?;
             services.insert(service, (options.into(), server));
         }
-        let mut routers = if protocol == "http" && services.len() == 1 { or_default(part("routers")) } else { part("routers").unwrap_or_default() };
+        let mut routers = if protocol == "http" && services.len() == 1 {
+            or_default(part("routers"))
+        } else {
+            part("routers").unwrap_or_default()
+        };
         for (router_name, router) in &mut routers {
             if router["rule"].is_null() && protocol == "tcp" {
                 return Err(format!("the TCP router {router_name} has no rule"));
@@ -125,12 +137,17 @@ fn server(protocol: &str, declared: Value, instance: &Instance) -> Result<Value,
     let mut server = declared.as_object().cloned().unwrap_or_default();
     let port = server.remove("port").and_then(|port| port.as_i64()).unwrap_or(instance.port);
     let scheme = server.remove("scheme").map_or_else(|| "http".into(), |scheme| text(&scheme).to_string());
-    let host = if instance.address.contains(':') { format!("[{}]", instance.address) } else { instance.address.clone() };
+    let host =
+        if instance.address.contains(':') { format!("[{}]", instance.address) } else { instance.address.clone() };
     if !server.contains_key("url") {
         if !(1..=65535).contains(&port) || url::Host::parse(&host).is_err() {
             return Err("it has no usable address and port".into());
         }
-        let (field, target) = if protocol == "tcp" { ("address", format!("{host}:{port}")) } else { ("url", format!("{scheme}://{host}:{port}")) };
+        let (field, target) = if protocol == "tcp" {
+            ("address", format!("{host}:{port}"))
+        } else {
+            ("url", format!("{scheme}://{host}:{port}"))
+        };
         server.insert(field.into(), target.into());
     }
     Ok(server.into())
@@ -151,7 +168,12 @@ impl Versions {
 
     /// A reference from an instance that has no definition of its own goes to the first.
     fn name(&self, wanted: &str, signature: &str) -> String {
-        match self.0.get(wanted).filter(|signatures| signatures.len() > 1).and_then(|all| all.get(signature).or(all.first())) {
+        match self
+            .0
+            .get(wanted)
+            .filter(|signatures| signatures.len() > 1)
+            .and_then(|all| all.get(signature).or(all.first()))
+        {
             Some(signature) => format!("{wanted}-{}", digest(signature, 8)),
             None => wanted.into(),
         }
@@ -164,13 +186,21 @@ fn priority(router: &Value) -> i64 {
 
 fn merge(all: &[&Declared], header: &Header) -> Value {
     let (mut routers, mut services, mut middlewares) = (Versions::default(), Versions::default(), Versions::default());
-    let stable = |name| all.iter().filter(|declared| declared.canary.is_none()).filter_map(move |declared| declared.routers.get(name));
+    let stable = |name| {
+        all.iter().filter(|declared| declared.canary.is_none()).filter_map(move |declared| declared.routers.get(name))
+    };
     let mut routed = Vec::new();
     for declared in all {
-        declared.middlewares.keys().for_each(|name| middlewares.add(name, declared.middleware_signature(name, 0).to_string()));
+        declared
+            .middlewares
+            .keys()
+            .for_each(|name| middlewares.add(name, declared.middleware_signature(name, 0).to_string()));
         for (name, router) in &declared.routers {
             // TCP has no header, so under the stable rule a canary would take everyone's connections.
-            if !(declared.protocol == "tcp" && declared.canary.is_some() && stable(name).any(|other| other["rule"] == router["rule"])) {
+            if !(declared.protocol == "tcp"
+                && declared.canary.is_some()
+                && stable(name).any(|other| other["rule"] == router["rule"]))
+            {
                 routers.add(&declared.wanted(name), declared.router_signature(router));
                 routed.push((*declared, name, router));
             }
@@ -185,7 +215,8 @@ fn merge(all: &[&Declared], header: &Header) -> Value {
     let mut members = Vec::new();
     for declared in all {
         for (service, (options, server)) in &declared.services {
-            let users: Vec<_> = declared.routers.iter().filter(|(_, router)| text(&router["service"]) == service).map(Some).collect();
+            let users: Vec<_> =
+                declared.routers.iter().filter(|(_, router)| text(&router["service"]) == service).map(Some).collect();
             for user in if users.is_empty() { vec![None] } else { users } {
                 services.add(&declared.wanted(service), pool(declared, user, options));
                 members.push((declared.wanted(service), pool(declared, user, options), options, server));
@@ -210,22 +241,27 @@ fn merge(all: &[&Declared], header: &Header) -> Value {
         for (name, middleware) in &declared.middlewares {
             let mut middleware = middleware.clone();
             rename(declared, middleware.pointer_mut("/chain/middlewares"), 0);
-            section["middlewares"][middlewares.name(name, &declared.middleware_signature(name, 0).to_string())] = middleware;
+            section["middlewares"][middlewares.name(name, &declared.middleware_signature(name, 0).to_string())] =
+                middleware;
         }
     }
     for (declared, name, original) in routed {
         let (mut router, service) = (original.clone(), text(&original["service"]));
         rename(declared, router.get_mut("middlewares"), 0);
         router["service"] = match declared.services.get(service) {
-            Some((options, _)) => services.name(&declared.wanted(service), &pool(declared, Some((name, original)), options)),
+            Some((options, _)) => {
+                services.name(&declared.wanted(service), &pool(declared, Some((name, original)), options))
+            }
             None => services.name(service, ""),
         }
         .into();
         if declared.canary.is_some() && declared.protocol == "http" {
             // Just above its stable twin, so that it does not outrank the more specific routers of other services.
-            router["priority"] = stable(name).chain([original]).map(priority).max().unwrap_or(0).saturating_add(1).into();
+            router["priority"] =
+                stable(name).chain([original]).map(priority).max().unwrap_or(0).saturating_add(1).into();
             let matcher = if original["ruleSyntax"] == "v2" { "Headers" } else { "Header" };
-            router["rule"] = format!("({}) && {matcher}(`{}`, `{}`)", text(&original["rule"]), header.name, header.value).into();
+            router["rule"] =
+                format!("({}) && {matcher}(`{}`, `{}`)", text(&original["rule"]), header.name, header.value).into();
         }
         section["routers"][routers.name(&declared.wanted(name), &declared.router_signature(original))] = router;
     }

@@ -13,13 +13,16 @@ static OPTIONS: LazyLock<Vec<(Vec<&str>, Type)>> = LazyLock::new(|| options::all
 pub fn parse(tags: &[String]) -> Result<Option<Value>, String> {
     let (mut document, mut enabled, mut problem) = (json!({}), None, None);
     for tag in tags {
-        let (key, value) = tag.split_once('=').map_or((tag.trim(), None), |(key, value)| (key.trim(), Some(value.trim())));
+        let (key, value) =
+            tag.split_once('=').map_or((tag.trim(), None), |(key, value)| (key.trim(), Some(value.trim())));
         let path = key.replace('[', ".").replace(']', "");
         let path: Vec<_> = path.split('.').collect();
         let lower = key.to_lowercase();
         let outcome = match (&lower.split('.').collect::<Vec<_>>()[..], value) {
             (["traefik", "enable"], value) => flag(value.unwrap_or_default()).map(|on| enabled = Some(on)),
-            (["traefik", "consulcatalog", "connect"], Some("true")) => Err("asks for Connect, which only Traefik's catalog provider has".into()),
+            (["traefik", "consulcatalog", "connect"], Some("true")) => {
+                Err("asks for Connect, which only Traefik's catalog provider has".into())
+            }
             (["traefik", "http" | "tcp", ..], Some(value)) => insert(&mut document, &path[1..], value),
             (["traefik", "http" | "tcp", ..], None) => Err("has no `=`".into()),
             (["traefik", "udp", ..], _) => Err("is for UDP, which Sluice does not route".into()),
@@ -44,11 +47,16 @@ fn flag(text: &str) -> Result<bool, String> {
 
 fn insert(document: &mut Value, path: &[&str], text: &str) -> Result<(), String> {
     let fits = |pattern: &&str, given: &&str| match *pattern {
-        "*" => given.starts_with(|c: char| c.is_ascii_alphanumeric()) && given.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)),
+        "*" => {
+            given.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && given.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        }
         "#" => given.parse::<u8>().is_ok(),
         name => name.eq_ignore_ascii_case(given),
     };
-    let matching = |(pattern, _): &&(Vec<&str>, Type)| pattern.len() == path.len() && pattern.iter().zip(path).all(|(p, g)| fits(p, g));
+    let matching = |(pattern, _): &&(Vec<&str>, Type)| {
+        pattern.len() == path.len() && pattern.iter().zip(path).all(|(p, g)| fits(p, g))
+    };
     let (pattern, kind) = OPTIONS.iter().find(matching).ok_or("is not an option that Sluice knows")?;
     let Some(value) = convert(*kind, pattern.last() == Some(&"rule"), text)? else { return Ok(()) };
     let clash = || "contradicts another tag".to_string();
@@ -83,7 +91,9 @@ fn convert(kind: Type, is_rule: bool, text: &str) -> Result<Option<Value>, Strin
         return Err("holds a character that Traefik cannot read".into());
     }
     Ok(Some(match kind {
-        Type::Text if is_rule && !is_balanced(text) => return Err("is empty, or has a bracket or quote that is not closed".into()),
+        Type::Text if is_rule && !is_balanced(text) => {
+            return Err("is empty, or has a bracket or quote that is not closed".into());
+        }
         Type::Text => text.into(),
         Type::Number => text.parse::<i64>().map_err(|_| "must be a whole number")?.into(),
         Type::Flag => flag(text)?.into(),

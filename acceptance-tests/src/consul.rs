@@ -1,0 +1,163 @@
+//! A real Consul server.
+
+use reqwest::Method;
+use reqwest::blocking::Client;
+use serde_json::{Value, json};
+
+use crate::process::{Process, eventually, free_port, isolated};
+use crate::tools::tool;
+
+/// The management token of an agent with ACLs.
+pub const ROOT_TOKEN: &str = "simulated-root-token";
+
+pub struct Consul {
+    /// `127.0.0.1:PORT`
+    pub address: String,
+    pub config: Value,
+    process: Option<Process>,
+    folder: tempfile::TempDir,
+    http: Client,
+}
+
+impl Consul {
+    /// One server that keeps its data in memory.
+    pub fn start() -> Self {
+        Self::with(json!({}))
+    }
+
+    /// One server. With a `bootstrap_expect` in `settings` it keeps its data on disk.
+    pub fn with(settings: Value) -> Self {
+        let consul = Self::launch(settings);
+        consul.await_leader();
+        consul
+    }
+
+    pub fn cluster(size: usize) -> Vec<Self> {
+        let first = Self::launch(json!({ "bootstrap_expect": size }));
+        let peer = format!("127.0.0.1:{}", first.config["ports"]["serf_lan"]);
+        let others = (1..size)
+            .map(|_| Self::launch(json!({ "bootstrap_expect": size, "retry_join": [peer], "retry_interval": "1s" })));
+        let servers: Vec<_> = others.chain([first]).collect();
+        servers.iter().for_each(Self::await_leader);
+        servers
+    }
+
+    fn launch(settings: Value) -> Self {
+        let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
+        let mut config = json!({
+            "server": true,
+            "node_name": format!("server-{port}"),
+            "node_id": uuid::Uuid::new_v4().to_string(),
+            "bind_addr": "127.0.0.1",
+            "client_addr": "127.0.0.1",
+            "ports": { "http": port, "server": free_port(), "serf_lan": free_port(), "serf_wan": -1, "dns": -1, "grpc": -1 },
+            "disable_update_check": true,
+            "log_level": "warn",
+            "performance": { "raft_multiplier": 1, "rpc_hold_timeout": "1s" },
+        });
+        for (name, value) in settings.as_object().unwrap() {
+            match name.strip_prefix("ports.") {
+                Some(port) => config["ports"][port] = value.clone(),
+                None => config[name] = value.clone(),
+            }
+        }
+        let http = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let mut consul = Self { address: format!("127.0.0.1:{port}"), config, process: None, folder, http };
+        consul.resume();
+        consul
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn resume(&mut self) {
+        let file = self.folder.path().join("consul.json");
+        std::fs::write(&file, self.config.to_string()).unwrap();
+        let mode = if self.config["bootstrap_expect"].is_null() {
+            "-dev".into()
+        } else {
+            format!("-data-dir={}/data", self.folder.path().display())
+        };
+        self.process = Some(Process::start(isolated(tool("consul")).args(["agent", &mode, "-config-file"]).arg(file)));
+    }
+
+    pub fn await_leader(&self) {
+        let answers = || {
+            self.send(Method::GET, "catalog/services?consistent", Vec::new())
+                .is_some_and(|(status, body)| status == 200 && body.len() > 8)
+        };
+        eventually("Consul has a leader", answers);
+    }
+
+    pub fn is_leader(&self) -> bool {
+        self.get("status/leader") == format!("127.0.0.1:{}", self.config["ports"]["server"])
+    }
+
+    /// The status and the body, or `None` if the agent does not answer.
+    pub fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Option<(u16, Vec<u8>)> {
+        let request = self
+            .http
+            .request(method, format!("http://{}/v1/{path}", self.address))
+            .header("x-consul-token", ROOT_TOKEN);
+        let response = request.body(body).send().ok()?;
+        Some((response.status().as_u16(), response.bytes().ok()?.into()))
+    }
+
+    #[track_caller]
+    pub fn call(&self, method: Method, path: &str, body: Vec<u8>) -> Value {
+        let (status, body) = self.send(method, path, body).expect("Consul answers");
+        assert!(
+            status == 200 || (status == 404 && path.starts_with("kv/")),
+            "{path}: {status} {}",
+            String::from_utf8_lossy(&body)
+        );
+        serde_json::from_slice(&body).unwrap_or_default()
+    }
+
+    pub fn get(&self, path: &str) -> Value {
+        self.call(Method::GET, path, Vec::new())
+    }
+
+    pub fn put(&self, path: &str, body: Value) -> Value {
+        self.call(Method::PUT, path, body.to_string().into())
+    }
+
+    pub fn set_key(&self, key: &str, value: &str) {
+        self.call(Method::PUT, &format!("kv/{key}"), value.into());
+    }
+
+    pub fn delete_keys(&self, prefix: &str) {
+        self.call(Method::DELETE, &format!("kv/{prefix}?recurse"), Vec::new());
+    }
+
+    /// Registers an instance on the node `n1`, so its key is `ID.n1.dc1`.
+    pub fn register(&self, name: &str, id: &str) {
+        self.register_on("n1", json!({ "Service": name, "ID": id, "Port": 80 }));
+    }
+
+    pub fn register_on(&self, node: &str, service: Value) {
+        self.put("catalog/register", json!({ "Node": node, "Address": "127.0.0.1", "Service": service }));
+    }
+
+    pub fn deregister(&self, id: &str) {
+        self.put("catalog/deregister", json!({ "Node": "n1", "ServiceID": id }));
+    }
+
+    pub fn set_health(&self, id: &str, status: &str, output: &str) {
+        let check = json!({ "CheckID": format!("check-{id}"), "Name": "check", "ServiceID": id, "Status": status, "Output": output });
+        self.put("catalog/register", json!({ "Node": "n1", "Address": "127.0.0.1", "Check": check }));
+    }
+
+    /// Registers `instances` instances, each on its own node, of each of the services `svc-0`, `svc-1` and so on.
+    pub fn populate(&self, services: usize, instances: usize) {
+        let node = |i| json!({ "Node": { "Verb": "set", "Node": { "Node": format!("host-{i}"), "Address": format!("127.1.{}.{}", i / 250, i % 250 + 1) } } });
+        let service = |(s, i): (usize, usize)| {
+            let service = json!({ "Service": format!("svc-{s}"), "ID": format!("svc-{s}-{i}"), "Port": 2000 + s, "Tags": ["http"], "Meta": { "version": "1" } });
+            json!({ "Service": { "Verb": "set", "Node": format!("host-{i}"), "Service": service } })
+        };
+        let pairs = (0..services).flat_map(|s| (0..instances).map(move |i| (s, i)));
+        let operations: Vec<_> = (0..instances).map(node).chain(pairs.map(service)).collect();
+        operations.chunks(64).for_each(|batch| _ = self.put("txn", batch.into()));
+    }
+}

@@ -1,0 +1,94 @@
+//! A running `terraform-provider-sluice watch`.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use crate::consul::Consul;
+use crate::process::{Process, eventually};
+use crate::tools::{sluice, tool};
+use crate::workspace::Workspace;
+
+pub struct Watcher {
+    pub process: Process,
+    api: String,
+    http: reqwest::blocking::Client,
+}
+
+impl Workspace {
+    /// As on a machine with no CLI configuration and no Sluice installed: only `hashicorp/local` is in the user's
+    /// plugin folder, which keeps Terraform from asking the registry for it.
+    pub fn for_watching(mut self, consul: &Consul) -> Self {
+        std::fs::remove_file(self.home().join(".terraformrc")).unwrap();
+        std::fs::create_dir(self.home().join(".terraform.d")).unwrap();
+        std::os::unix::fs::symlink(tool("provider-local"), self.home().join(".terraform.d/plugins")).unwrap();
+        let program: PathBuf = tool(self.program);
+        self.write(
+            "../test.hcl",
+            &format!(
+                "port = 0\nconsul {{ address = {:?} }}\ndriver \"terraform\" {{ path = {program:?} }}\n",
+                consul.address
+            ),
+        );
+        self.environment.remove("CONSUL_HTTP_ADDR");
+        self
+    }
+
+    /// Starts the watcher on `cts.hcl`.
+    pub fn start_watch(&self, options: &[&str]) -> Process {
+        Process::start(
+            self.command(&sluice())
+                .args(["watch", "-config-file", "../test.hcl", "-config-file=cts.hcl"])
+                .args(options),
+        )
+    }
+
+    pub fn watch(&self) -> Watcher {
+        let mut process = self.start_watch(&[]);
+        let mut api = None;
+        eventually("the watcher listens", || {
+            assert!(process.is_running(), "the watcher has exited");
+            api = process
+                .output()
+                .split_once("the status API is at ")
+                .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_string()));
+            api.is_some()
+        });
+        Watcher {
+            process,
+            api: api.unwrap(),
+            http: reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
+        }
+    }
+}
+
+impl Watcher {
+    pub fn get(&self, path: &str) -> (u16, String) {
+        let response = self.http.get(format!("{}{path}", self.api)).send().unwrap();
+        (response.status().as_u16(), response.text().unwrap())
+    }
+
+    pub fn json(&self, path: &str) -> Value {
+        serde_json::from_str(&self.get(path).1).unwrap()
+    }
+
+    /// `labels` follow the task's, as in `,result="success"`.
+    pub fn metric(&self, name: &str, task: &str, labels: &str) -> u64 {
+        let prefix = format!("sluice_task_{name}{{task=\"{task}\"{labels}}} ");
+        self.get("/metrics").1.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn successes(&self, task: &str) -> u64 {
+        self.metric("runs_total", task, ",result=\"success\"")
+    }
+
+    #[track_caller]
+    pub fn await_successes(&self, task: &str, count: u64) {
+        eventually(&format!("{task} has succeeded {count} times"), || self.successes(task) >= count);
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        eventually(&format!("the watcher logs {text:?}"), || self.process.output().contains(text));
+    }
+}

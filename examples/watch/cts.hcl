@@ -1,0 +1,39 @@
+# terraform-provider-sluice watch -config-file cts.hcl
+
+buffer_period {
+  min = "1s"
+}
+
+task {
+  name      = "archive-manifests"
+  module    = "./modules/archive"
+  providers = ["local"]
+  enabled   = true,
+
+  condition "services" {
+    names = ["orders", "billing"]
+    event = "register"
+  }
+}
+
+task {
+  name   = "drain"
+  module = "./modules/drain"
+
+  condition "services" {
+    names = ["orders", "billing"]
+    event = "deregister"
+  }
+}
+
+# An instance stays in the pool until it has been drained.
+task {
+  name      = "pool"
+  module    = "./modules/pool"
+  providers = ["local"]
+  after     = ["drain"]
+
+  condition "services" {
+    names = ["orders", "billing"]
+  }
+}

@@ -1,0 +1,91 @@
+//! The subcommands.
+
+mod docs;
+mod journal;
+mod publish;
+mod watch;
+
+use std::error::Error;
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use clap::{Parser, Subcommand};
+use sluice::stream_analytics::migrate;
+
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+/// Sluice is a Terraform provider for safe Stream Analytics updates and Consul service events.
+///
+/// Terraform starts this program itself. Run `install`, then name the provider in a configuration:
+///
+///   terraform {
+///     required_providers {
+///       sluice = { source = "terraform.local/sluice/sluice" }
+///     }
+///   }
+#[derive(Parser)]
+#[command(name = "terraform-provider-sluice", version, verbatim_doc_comment)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the tasks of a Consul-Terraform-Sync configuration as services come and go
+    Watch(watch::Options),
+    /// See, back up, move and cut event journals
+    Journal(journal::Options),
+    /// Print the Sluice resource for the azurerm jobs in `terraform show -json`
+    Migrate {
+        /// The output of `terraform show -json`
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        /// Only the job with this name or address
+        #[arg(long)]
+        job: Option<String>,
+    },
+    /// Install this program where Terraform and OpenTofu find it for this user
+    Install(publish::Install),
+    /// Build a release, and add it to a provider mirror
+    Package(publish::Package),
+    #[command(hide = true)]
+    Docs(docs::Options),
+}
+
+pub async fn run() -> Outcome {
+    // CTS and Terraform spell long options with one dash.
+    let spelled = std::env::args_os().map(|argument| match argument.to_str().and_then(|text| text.strip_prefix('-')) {
+        Some(name) if name.len() > 1 && name.starts_with(|c: char| c.is_ascii_lowercase()) => {
+            format!("--{name}").into()
+        }
+        _ => argument,
+    });
+    let bare = std::env::args_os().len() == 1;
+    match Arguments::parse_from(spelled.chain(bare.then(|| "--help".into()))).command {
+        Command::Watch(options) => watch::run(options).await,
+        Command::Journal(options) => journal::run(options).await,
+        Command::Migrate { file, job } => {
+            let shown = serde_json::from_str(&sluice::text::decode(&read(&file)?)?);
+            let shown = shown.map_err(|error| {
+                format!("the input is not JSON ({error}); give it the output of `terraform show -json`")
+            })?;
+            print(&migrate::configuration(&shown, job.as_deref())?)
+        }
+        Command::Install(options) => publish::install(options),
+        Command::Package(options) => publish::package(options),
+        Command::Docs(options) => docs::run(options),
+    }
+}
+
+/// A file, or standard input for `-`.
+fn read(file: &Path) -> Outcome<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let read = if file == "-" { std::io::stdin().read_to_end(&mut bytes).map(|_| bytes) } else { std::fs::read(file) };
+    Ok(read.map_err(|error| format!("cannot read {}: {error}", file.display()))?)
+}
+
+/// Unlike `print!`, does not panic when the reader has gone.
+fn print(text: &str) -> Outcome {
+    Ok(std::io::stdout().write_all(text.as_bytes())?)
+}

@@ -1,0 +1,225 @@
+//! The provider block, and the connections that it stands for. Each is made when it is first needed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use crate::azure::{self, Arm};
+use crate::journal::Journal;
+use crate::plugin::{
+    Attr, Attribute, Declaration, Declared, Diagnostic, Model, Provider, Result, Shape, block, optional,
+};
+use crate::settings::{self, Kind, Setting, Settings};
+use crate::stream_analytics::policy::{Ending, Policy};
+use crate::stream_analytics::window::Window;
+use crate::stream_analytics::{Client, JobId};
+use crate::{consul, model};
+
+model! {
+    pub struct Config {
+        /// How to reach Azure. Needed only for Stream Analytics.
+        azure: Declared<Azure> = block(),
+        /// When jobs may be stopped, and how they are left.
+        stream_analytics: StreamAnalytics = block(),
+        /// How to reach Consul. Needed only for service events.
+        consul: Declared<Consul> = block(),
+        /// The Consul cluster that keeps journals, if it is not the one that has the services.
+        journal: Declared<JournalCluster> = block(),
+    }
+}
+
+model! {
+    pub struct StreamAnalytics {
+        /// Names or ids. When it is not empty, only these jobs may be stopped.
+        limit_to_jobs: Vec<Attr<String>> = optional(),
+        ..policy: UpdatePolicy,
+    }
+}
+
+model! {
+    pub struct UpdatePolicy {
+        /// With `false`, a change that needs a running job stopped fails at plan. Default `true`.
+        stop_prior_to_apply: bool = optional(),
+        /// How a job is left after a change. Default `"prior_state"`.
+        run_state_after_apply: String = optional().one_of(Ending::NAMES),
+        /// How a job is left when a change fails after the stop. Before a start, what was written is undone. Default
+        /// `"stopped"`.
+        run_state_after_apply_failure: String = optional().one_of(Ending::NAMES),
+    }
+}
+
+impl UpdatePolicy {
+    fn over(&self, base: Policy) -> Policy {
+        Policy {
+            stop_prior_to_apply: self.stop_prior_to_apply.get().unwrap_or(base.stop_prior_to_apply),
+            after_apply: self.run_state_after_apply.text().map_or(base.after_apply, Ending::named),
+            after_failure: self.run_state_after_apply_failure.text().map_or(base.after_failure, Ending::named),
+            ..base
+        }
+    }
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Azure;
+#[derive(Clone, Default, PartialEq)]
+pub struct Consul;
+#[derive(Clone, Default, PartialEq)]
+pub struct JournalCluster;
+
+impl Declaration for Azure {
+    fn attributes() -> Vec<Attribute> {
+        declare(azure::SETTINGS, true)
+    }
+}
+
+impl Declaration for Consul {
+    fn attributes() -> Vec<Attribute> {
+        declare(consul::SETTINGS, true)
+    }
+}
+
+impl Declaration for JournalCluster {
+    fn attributes() -> Vec<Attribute> {
+        declare(consul::SETTINGS, false)
+    }
+}
+
+fn declare(table: &[Setting], from_environment: bool) -> Vec<Attribute> {
+    let attribute = |setting: &Setting| {
+        let variables: Vec<_> =
+            setting.variables.iter().filter(|_| from_environment).map(|name| format!("`{name}`")).collect();
+        let doc = if variables.is_empty() {
+            setting.doc.into()
+        } else {
+            format!("{} Also from {}.", setting.doc, variables.join(" or "))
+        };
+        let rule = if setting.kind == Kind::Secret { optional().sensitive() } else { optional() };
+        rule.named(setting.name, &doc, if setting.kind == Kind::Flag { Shape::Bool } else { Shape::Text })
+    };
+    table.iter().map(attribute).collect()
+}
+
+/// `None` while any of the block is unknown.
+fn resolve<D: Declaration>(
+    table: &[Setting],
+    block: &Attr<Declared<D>>,
+    environment: fn(&str) -> Option<String>,
+) -> Option<Settings> {
+    let given = block.known().map(|block| block.to_json(&Value::Null)).unwrap_or_default();
+    is_known(block).then(|| Settings::resolve(table, &given, environment))
+}
+
+fn is_known<M: Model>(block: &Attr<M>) -> bool {
+    !block.is_unknown() && !block.known().is_some_and(Model::has_unknown)
+}
+
+fn not_known_yet(block: &str) -> Diagnostic {
+    let detail = format!(
+        "The provider's {block} block depends on values that are not known until apply. Apply what it depends on first \
+         (with -target), or give this data source a depends_on."
+    );
+    Diagnostic::error("The provider's settings are not known yet", detail)
+}
+
+pub struct Sluice {
+    config: Config,
+    azure: Option<Settings>,
+    arm: OnceCell<Arm>,
+    consul: OnceLock<Result<consul::Client>>,
+    journal_cluster: OnceLock<Result<consul::Client>>,
+    windows: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Window>>>>,
+    /// The selector with which each journal has been read in this run.
+    selectors: Mutex<HashMap<String, String>>,
+}
+
+impl Provider for Sluice {
+    const DOC: &str = "Sluice updates running Azure Stream Analytics jobs safely, and feeds Consul service events to \
+                       modules.\n\nEvery block is optional. TLS trusts the system's roots or `SSL_CERT_FILE`; \
+                       `HTTPS_PROXY` and `NO_PROXY` work. Azure sign-in uses the first of these that is set: \
+                       certificate, secret, OIDC, managed identity, Azure CLI.";
+    type Config = Config;
+
+    fn configure(config: Config) -> Self {
+        Self {
+            azure: resolve(azure::SETTINGS, &config.azure, settings::from_process),
+            config,
+            arm: OnceCell::new(),
+            consul: OnceLock::new(),
+            journal_cluster: OnceLock::new(),
+            windows: Mutex::default(),
+            selectors: Mutex::default(),
+        }
+    }
+}
+
+impl Sluice {
+    pub fn knows_azure(&self) -> bool {
+        self.azure.is_some()
+    }
+
+    pub fn knows_consul(&self) -> bool {
+        is_known(&self.config.consul) && is_known(&self.config.journal)
+    }
+
+    pub fn job_id(&self, resource_group: &str, name: &str) -> Result<JobId> {
+        let subscription =
+            self.azure.as_ref().ok_or_else(|| not_known_yet("azure"))?.text("subscription_id").ok_or_else(|| {
+                Diagnostic::error(
+                    "No Azure subscription",
+                    "Set subscription_id in the provider's azure block, or ARM_SUBSCRIPTION_ID.",
+                )
+            })?;
+        Ok(JobId { subscription: subscription.into(), resource_group: resource_group.into(), name: name.into() })
+    }
+
+    pub async fn job(&self, id: JobId) -> Result<Client> {
+        let settings = self.azure.as_ref().ok_or_else(|| not_known_yet("azure"))?;
+        let arm = self.arm.get_or_try_init(|| Arm::connect(settings)).await;
+        Ok(Client { arm: arm.map_err(|error| Diagnostic::error("Cannot connect to Azure", error))?.clone(), id })
+    }
+
+    /// `None` while any part of it is unknown.
+    pub fn policy(&self, own: &Attr<UpdatePolicy>) -> Option<Policy> {
+        let shared = self.config.stream_analytics.get().unwrap_or_default();
+        let limit_to_jobs = shared.limit_to_jobs.get().unwrap_or_default().iter().filter_map(Attr::get).collect();
+        let policy =
+            own.get().unwrap_or_default().over(shared.policy.over(Policy { limit_to_jobs, ..Policy::default() }));
+        (is_known(&self.config.stream_analytics) && is_known(own)).then_some(policy)
+    }
+
+    pub fn window(&self, id: &JobId) -> Arc<tokio::sync::Mutex<Window>> {
+        self.windows.lock().unwrap_or_else(PoisonError::into_inner).entry(id.key()).or_default().clone()
+    }
+
+    pub fn consul(&self) -> Result<consul::Client> {
+        self.consul
+            .get_or_init(|| connect("consul", resolve(consul::SETTINGS, &self.config.consul, settings::from_process)))
+            .clone()
+    }
+
+    pub fn journal(&self, name: &str) -> Result<Journal> {
+        // The environment describes the services' cluster, so its token must not go to another one.
+        let own = || connect("journal", resolve(consul::SETTINGS, &self.config.journal, |_| None));
+        let client =
+            if self.config.journal.is_null() { self.consul() } else { self.journal_cluster.get_or_init(own).clone() };
+        Ok(Journal::new(Arc::new(client?), name))
+    }
+
+    /// False if another data source has read `journal` with another selector.
+    pub fn claim_journal(&self, journal: &str, selector: String) -> bool {
+        *self
+            .selectors
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(journal.into())
+            .or_insert_with(|| selector.clone())
+            == selector
+    }
+}
+
+fn connect(block: &str, settings: Option<Settings>) -> Result<consul::Client> {
+    let client = consul::Client::new(settings.ok_or_else(|| not_known_yet(block))?);
+    client.map_err(|error| Diagnostic::error(format!("Invalid {block} block in the provider"), error))
+}

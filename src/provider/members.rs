@@ -1,0 +1,68 @@
+//! The function `members`.
+
+use std::collections::BTreeMap;
+
+use crate::events::membership::{Endpoint, members};
+use crate::model;
+use crate::plugin::{Function, Result, computed, required};
+
+model! {
+    pub struct Members {
+        /// A `services` map.
+        services: BTreeMap<String, Instance> = required(),
+        /// The tags that name a host's ports.
+        port_tags: Vec<String> = required(),
+    }
+}
+
+model! {
+    pub struct Instance {
+        /// The host.
+        node: String = required(),
+        /// The address.
+        address: String = required(),
+        /// The port.
+        port: i64 = required(),
+        /// The tags.
+        tags: Vec<String> = required(),
+    }
+}
+
+model! {
+    pub struct Member {
+        /// The host.
+        node: String = computed(),
+        /// The address of the instance with the first tag.
+        address: String = computed(),
+        /// The port for each tag.
+        ports: BTreeMap<String, i64> = computed(),
+    }
+}
+
+impl Function for Members {
+    const NAME: &str = "members";
+    const DOC: &str = "`members(services, port_tags)` groups instances by host and names their ports by tag.\n\nIt returns a \
+                       map by node of `{ node, address, ports }`. A host that lacks one of the tags is left out. `address` \
+                       is that of the instance with the first tag; of two instances with one tag, the lower port wins. \
+                       Needs Terraform 1.8.";
+    type Arguments = Self;
+    type Output = BTreeMap<String, Member>;
+
+    fn call(arguments: Self) -> Result<Self::Output> {
+        let endpoint = |instance: Instance| {
+            Some(Endpoint {
+                node: instance.node.get()?,
+                address: instance.address.get()?,
+                port: instance.port.get()?,
+                tags: instance.tags.get()?,
+            })
+        };
+        let endpoints = arguments.services.get().unwrap_or_default().into_values().filter_map(endpoint).collect();
+        let found = members(endpoints, &arguments.port_tags.get().unwrap_or_default()).into_iter();
+        Ok(found
+            .map(|(node, member)| {
+                (node.clone(), Member { node: node.into(), address: member.address.into(), ports: member.ports.into() })
+            })
+            .collect())
+    }
+}

@@ -1,0 +1,101 @@
+use super::*;
+use crate::events::entry::Kind;
+
+fn parse(text: &str) -> Read<Config> {
+    read(Block { name: "the configuration".into(), at: Place::default(), items: syntax::parse("cts.hcl", text)? })
+}
+
+fn task(body: &str) -> String {
+    format!("task {{\nname = \"t\"\nmodule = \"./m\"\n{body}\n}}\n")
+}
+
+const WEB: &str = "condition \"services\" { names = [\"web\"] }";
+
+fn seconds(min: u64, max: u64) -> Wait {
+    Wait { min: Duration::from_secs(min), max: Duration::from_secs(max) }
+}
+
+#[test]
+fn the_defaults_are_those_of_cts() {
+    let config = parse(&task(&format!("enabled = true,\n{WEB}"))).unwrap();
+    assert_eq!(
+        (config.port, &config.tasks[0].folder, config.tasks[0].buffer),
+        (8558, &PathBuf::from("sync-tasks/t"), seconds(5, 20))
+    );
+    assert_eq!(
+        config.driver.backend,
+        ("consul".into(), json!({ "path": "consul-terraform-sync/terraform", "gzip": true }))
+    );
+    assert!(config.tasks[0].watched().unwrap().view.passing_only);
+}
+
+#[test]
+fn json_says_the_same_as_hcl() {
+    let text = r#"{"task": [{"name": "t", "module": "./m", "condition": {"services": {"names": ["web"], "event": "register"}}}]}"#;
+    let config = parse(text).unwrap();
+    assert_eq!(config.tasks[0].to_string(), "t: ./m on register of web");
+    assert_eq!(config.tasks[0].watched().unwrap().view.event, Some(Kind::Register));
+}
+
+#[test]
+fn older_spellings_hold() {
+    let text = r#"
+        provider "local" { alias = "a" }
+        service { id = "w" name = "web" tag = "v1" cts_user_defined_meta { "k" = "v" } }
+        task { name = "old" source = "./m" services = ["w"] providers = ["local.a"] }
+        task { name = "timed" source = "./m" condition "schedule" { cron = "@daily" } source_input "services" { regexp = "^w" } }"#;
+    let tasks = parse(text).unwrap().tasks;
+    let watched = tasks[0].watched().unwrap();
+    assert_eq!(
+        (tasks[0].to_string().as_str(), watched.selector.filter.as_deref()),
+        ("old: ./m on any change of web", Some("\"v1\" in Service.Tags"))
+    );
+    assert_eq!(watched.meta_by_name["web"]["k"], "v");
+    assert!(tasks[1].services_input.is_some());
+}
+
+#[test]
+fn a_task_inherits_its_buffer() {
+    let buffer = |global: &str, own: &str| {
+        parse(&format!("buffer_period {{ {global} }}\n{}", task(&format!("{WEB}\nbuffer_period {{ {own} }}"))))
+            .unwrap()
+            .tasks[0]
+            .buffer
+    };
+    assert_eq!(buffer("min = \"1s\"", ""), seconds(1, 4));
+    assert_eq!(buffer("min = \"1s\"", "max = \"9s\""), seconds(1, 9));
+    assert_eq!(buffer("enabled = false", ""), seconds(0, 0));
+    assert_eq!(buffer("enabled = false", "enabled = true"), seconds(5, 20));
+}
+
+#[test]
+fn six_cron_fields_end_in_a_year() {
+    let next = |cron: &str| {
+        let config = parse(&task(&format!("condition \"schedule\" {{ cron = \"{cron}\" }}"))).unwrap();
+        let Condition::Schedule(cron) = &config.tasks[0].condition else { panic!() };
+        cron.find_next_occurrence(&chrono::DateTime::UNIX_EPOCH, false).unwrap().timestamp()
+    };
+    assert_eq!([next("*/5 * * * *"), next("*/5 * * * * *"), next("*/5 * * * * * *")], [300, 300, 5]);
+}
+
+#[test]
+fn what_is_not_supported_is_refused_by_name_with_its_line() {
+    for (text, expected) in [
+        ("\nvault { address = \"x\" }".to_string(), "cts.hcl:2: vault: Vault templates"),
+        ("\n\ndriver \"terraform-cloud\" {}".into(), "cts.hcl:3: terraform-cloud: Terraform Cloud"),
+        ("high_availability {}".into(), "cts.hcl:1: high_availability:"),
+        ("consul {\nservice_registration { enabled = true } }".into(), "cts.hcl:2: service_registration:"),
+        (
+            "terraform_provider \"a\" {\np = \"{{ with secret \\\"s\\\" }}\" }".into(),
+            "cts.hcl:2: Vault templates are not supported",
+        ),
+        (task(&format!("{WEB}\nenabeld = true")), "cts.hcl:5: enabeld is not a setting that task takes"),
+        (task("condition \"services\" { names = [\"a\"]\nevent = \"both\" }"), "cts.hcl:5: event is \"both\""),
+        (task(&format!("{WEB}\nafter = [\"t\"]")), "cts.hcl:1: after leads back"),
+        (task(&format!("{WEB}\nafter = [\"other\"]")), "cts.hcl:1: after names \"other\""),
+        (task(WEB).repeat(2), "cts.hcl:6: this task has the name"),
+    ] {
+        let error = parse(&text).err().unwrap();
+        assert!(error.starts_with(expected), "{error}");
+    }
+}

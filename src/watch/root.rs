@@ -1,0 +1,145 @@
+//! A task's root module, as files. Pure.
+//!
+//! Service data never appears here: it reaches Terraform only as JSON values of variables. Provider settings, which
+//! are often secrets, travel in the environment. The module call is named as CTS names it, so CTS's state fits.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::config::{Condition, Driver, Source, TEMPLATE, Task};
+use crate::hcl_text::{Hcl, block, body};
+
+pub const INPUT_FILE: &str = "inputs.auto.tfvars.json";
+/// The resource that keeps a witness of the task's journal in its state.
+pub const WITNESS: &str = "sluice_journal";
+
+pub struct Root {
+    pub files: BTreeMap<&'static str, String>,
+    pub environment: BTreeMap<String, String>,
+}
+
+/// The variables that the watcher fills for the module.
+fn inputs(task: &Task) -> Vec<&'static str> {
+    let from_condition = |wanted: bool| wanted && task.condition_is_input;
+    let keys = task.keys_input.is_some() || from_condition(matches!(task.condition, Condition::ConsulKv(_)));
+    let catalog = from_condition(matches!(task.condition, Condition::CatalogServices(_)));
+    [Some("services"), keys.then_some("consul_kv"), catalog.then_some("catalog_services")]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// Only a map that must never shrink depends on its journal being the same one.
+pub fn keeps_witness(task: &Task) -> bool {
+    task.watched().is_some_and(|services| services.view.event.is_some())
+}
+
+/// `source` is the module's address from the root module's folder. `values` fills templates.
+pub fn generate(
+    task: &Task,
+    driver: &Driver,
+    backend: &(String, Value),
+    source: &str,
+    values: &BTreeMap<Source, String>,
+) -> Root {
+    let code = |text: &str| Hcl::Code(text.into());
+    let variables: Vec<_> = inputs(task).into_iter().chain(task.variables.keys().map(String::as_str)).collect();
+
+    let mut main = format!(
+        "# The task {}, written by terraform-provider-sluice watch. Edits are lost when it restarts.\n",
+        task.name
+    );
+    main.extend(task.description.lines().map(|line| format!("# {line}\n")));
+    let requirement = |name: &String| match driver.required_providers.get(name) {
+        None if name == "sluice" => Some((name.clone(), Hcl::from(&json!({ "source": crate::mirror::SOURCE })))),
+        given => Some((name.clone(), given?.into())),
+    };
+    let required: Vec<_> = task.providers.iter().filter_map(|provider| requirement(&provider.name)).collect();
+    main += &format!(
+        "\nterraform {{\n  required_version = \">= 1.4\"\n\n  required_providers {{\n{}  }}\n}}\n\n",
+        body(&required, 2)
+    );
+    let mut call = vec![("source".to_string(), Hcl::text(source))];
+    call.extend(task.version.iter().map(|version| ("version".into(), Hcl::text(version))));
+    call.extend(variables.iter().map(|name| (name.to_string(), code(&format!("var.{name}")))));
+    main += &block(&format!("module \"{}\"", task.name), &call);
+
+    let mut declarations = String::from_iter(
+        variables.iter().map(|name| block(&format!("variable \"{name}\""), &[("type".into(), code("any"))])),
+    );
+    let secret_map =
+        [("type".into(), code("map(string)")), ("sensitive".into(), code("true")), ("default".into(), code("{}"))];
+    declarations += &block("variable \"sluice_provider_settings\"", &secret_map);
+    if keeps_witness(task) {
+        declarations += &block(&format!("variable \"{WITNESS}\""), &[("type".into(), code("string"))]);
+        main += "# How far the journal had come. If it is ever lost or older, the task stops instead of destroying what it made.\n";
+        main += &block(
+            &format!("resource \"terraform_data\" \"{WITNESS}\""),
+            &[("input".into(), code(&format!("var.{WITNESS}")))],
+        );
+    }
+
+    let fill = |text: &str| {
+        TEMPLATE
+            .replace_all(text, |template: &regex_lite::Captures| {
+                values.get(&template.into()).cloned().unwrap_or_default()
+            })
+            .into_owned()
+    };
+    let (mut settings, mut environment) = (BTreeMap::new(), BTreeMap::new());
+    // In JSON the provider's schema decides what is a block and what an object, which HCL 1 does not say.
+    let mut json = json!({ "terraform": { "backend": { &backend.0: backend.1 } } });
+    for provider in &task.providers {
+        environment.extend(provider.environment.iter().map(|(name, value)| (name.clone(), fill(value))));
+        if provider.settings.is_object() {
+            json["provider"][&provider.name] = as_references(&provider.settings, &mut settings, &fill);
+        }
+    }
+    environment.insert("TF_VAR_sluice_provider_settings".into(), body_of(&settings));
+
+    let files = [
+        ("main.tf", format!("{}\n", main.trim_end())),
+        ("variables.tf", format!("{}\n", declarations.trim_end())),
+        ("settings.tf.json", format!("{json:#}\n")),
+        ("variables.auto.tfvars.json", format!("{:#}\n", json!(task.variables))),
+    ];
+    Root { files: files.into(), environment }
+}
+
+/// Terraform reads a map in a `TF_VAR_` as HCL.
+fn body_of(settings: &BTreeMap<String, String>) -> String {
+    format!("{{\n{}}}", body(&Vec::from_iter(settings.iter().map(|(name, value)| (name.clone(), Hcl::text(value)))), 1))
+}
+
+/// `value` with each string moved into `settings`.
+fn as_references(value: &Value, settings: &mut BTreeMap<String, String>, fill: &dyn Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => {
+            let name = format!("value_{}", settings.len());
+            settings.insert(name.clone(), fill(text));
+            format!("${{var.sluice_provider_settings.{name}}}").into()
+        }
+        Value::Array(items) => items.iter().map(|item| as_references(item, settings, fill)).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| (name.clone(), as_references(field, settings, fill))).collect()
+        }
+        other => other.clone(),
+    }
+}
+
+/// The path from `folder` to `target` as a module source. Terraform uses a relative one in place, and copies any other.
+pub fn relative(folder: &Path, target: &Path) -> String {
+    let shared = folder.components().zip(target.components()).take_while(|(a, b)| a == b).count();
+    if shared == 0 {
+        return target.display().to_string();
+    }
+    let path: PathBuf = folder
+        .components()
+        .skip(shared)
+        .map(|_| Component::ParentDir)
+        .chain(target.components().skip(shared))
+        .collect();
+    format!("./{}", path.display()).replace('\\', "/").replacen("./../", "../", 1)
+}
