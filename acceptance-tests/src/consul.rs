@@ -1,10 +1,9 @@
 //! A real Consul server.
 
 use reqwest::Method;
-use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
-use crate::process::{Process, eventually, free_port, isolated};
+use crate::process::{Process, eventually, free_port, isolated, loopback_client};
 use crate::tools::tool;
 
 /// The management token of an agent with ACLs.
@@ -16,7 +15,6 @@ pub struct Consul {
     pub config: Value,
     process: Option<Process>,
     folder: tempfile::TempDir,
-    http: Client,
 }
 
 impl Consul {
@@ -30,6 +28,21 @@ impl Consul {
         let consul = Self::launch(settings);
         consul.await_leader();
         consul
+    }
+
+    /// Denies all that a token's policy does not allow.
+    pub fn with_acls() -> Self {
+        let tokens = json!({ "master": ROOT_TOKEN, "agent": ROOT_TOKEN });
+        let consul = Self::with(json!({ "acl": { "enabled": true, "default_policy": "deny", "tokens": tokens } }));
+        eventually("ACLs are ready", || consul.send(Method::GET, "acl/policies", Vec::new()).unwrap().0 == 200);
+        consul
+    }
+
+    /// A new token with these rules, and the id of its policy.
+    pub fn token(&self, rules: &str) -> (String, String) {
+        let policy = self.put("acl/policy", json!({ "Name": uuid::Uuid::new_v4().to_string(), "Rules": rules }));
+        let token = self.put("acl/token", json!({ "Policies": [{ "ID": policy["ID"] }] }));
+        (token["SecretID"].as_str().unwrap().into(), policy["ID"].as_str().unwrap().into())
     }
 
     pub fn cluster(size: usize) -> Vec<Self> {
@@ -61,8 +74,7 @@ impl Consul {
                 None => config[name] = value.clone(),
             }
         }
-        let http = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let mut consul = Self { address: format!("127.0.0.1:{port}"), config, process: None, folder, http };
+        let mut consul = Self { address: format!("127.0.0.1:{port}"), config, process: None, folder };
         consul.resume();
         consul
     }
@@ -96,8 +108,7 @@ impl Consul {
 
     /// The status and the body, or `None` if the agent does not answer.
     pub fn send(&self, method: Method, path: &str, body: Vec<u8>) -> Option<(u16, Vec<u8>)> {
-        let request = self
-            .http
+        let request = loopback_client()
             .request(method, format!("http://{}/v1/{path}", self.address))
             .header("x-consul-token", ROOT_TOKEN);
         let response = request.body(body).send().ok()?;

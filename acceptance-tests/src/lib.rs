@@ -1,12 +1,16 @@
-//! What the acceptance tests, the demo and the benchmarks run on: the ARM simulator, and real Terraform and Consul.
+//! What the acceptance tests, the demo and the benchmarks run on: the ARM simulator, and real Terraform, Consul,
+//! Nomad and Traefik.
 //!
 //! Everything listens on loopback, runs in a temporary folder with an empty environment, and stops when dropped.
 //! A failure here panics, because every caller is a test.
 
 pub mod consul;
+pub mod history;
+pub mod nomad;
 pub mod pki;
 pub mod process;
 pub mod simulator;
 pub mod tools;
+pub mod traefik;
 pub mod watcher;
 pub mod workspace;

@@ -3,8 +3,11 @@
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
+
+use reqwest::blocking::Client;
 
 /// A command that inherits only `PATH`, so none of the user's credentials or settings.
 pub fn isolated(program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -22,6 +25,13 @@ pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let candidate = || (10_000 + (std::process::id() * 613 + NEXT.fetch_add(1, Ordering::Relaxed)) % 10_000) as u16;
     std::iter::repeat_with(candidate).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+/// Plain HTTP, never through a proxy.
+pub fn loopback_client() -> &'static Client {
+    static CLIENT: LazyLock<Client> =
+        LazyLock::new(|| Client::builder().no_proxy().tls_certs_only([]).build().unwrap());
+    &CLIENT
 }
 
 /// Polls until `condition` holds. The limit only keeps a broken test from hanging.
@@ -143,4 +153,18 @@ impl Finished {
 pub fn memory_kib(pid: u32, field: &str) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.lines().find_map(|line| line.strip_prefix(field))?.trim_matches([':', ' ', '\t', 'k', 'B']).parse().ok()
+}
+
+/// The processor time that a process has used. Linux counts it in hundredths of a second.
+pub fn cpu_seconds(pid: u32) -> Option<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let user_and_system = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+    user_and_system.map(|ticks| Some(ticks.parse::<f64>().ok()? / 100.0)).sum()
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let listed =
+        String::from_iter(threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()));
+    listed.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }

@@ -5,14 +5,13 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::consul::Consul;
-use crate::process::{Process, eventually};
+use crate::process::{Process, eventually, loopback_client};
 use crate::tools::{sluice, tool};
 use crate::workspace::Workspace;
 
 pub struct Watcher {
     pub process: Process,
     api: String,
-    http: reqwest::blocking::Client,
 }
 
 impl Workspace {
@@ -54,17 +53,13 @@ impl Workspace {
                 .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_string()));
             api.is_some()
         });
-        Watcher {
-            process,
-            api: api.unwrap(),
-            http: reqwest::blocking::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
-        }
+        Watcher { process, api: api.unwrap() }
     }
 }
 
 impl Watcher {
     pub fn get(&self, path: &str) -> (u16, String) {
-        let response = self.http.get(format!("{}{path}", self.api)).send().unwrap();
+        let response = loopback_client().get(format!("{}{path}", self.api)).send().unwrap();
         (response.status().as_u16(), response.text().unwrap())
     }
 

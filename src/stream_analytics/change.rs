@@ -261,3 +261,70 @@ pub fn redact(text: &str, specs: &[&Spec]) -> String {
     // Blanking a shorter one would garble the message, and give the secret away by the gaps.
     parts.filter(|secret| secret.len() >= 4).fold(text.into(), |text, secret| text.replace(&secret, "(secret)"))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn output(table: &str, password: Option<&str>) -> Value {
+        json!({ "mssql": { "table": table, "password": password } })
+    }
+
+    fn specs() -> impl Strategy<Value = Spec> {
+        let outputs = prop::collection::btree_map(
+            "[abc]",
+            ("[xy]", "[pq]").prop_map(|(table, key)| output(&table, Some(&key))),
+            0..3,
+        );
+        ("[12]", 1..3i64, "[tu]", any::<bool>(), outputs).prop_map(|(query, units, team, identity, outputs)| {
+            let identity = identity.then(|| json!({ "type": "SystemAssigned" }));
+            json!({ "transformation_query": query, "streaming_units": units, "tags": { "team": team }, "identity": identity, "outputs": outputs })
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn the_steps_lead_to_the_new_spec_and_none_is_spare(old in specs(), new in specs()) {
+            let steps = Change::between(&old, &new).steps;
+            let after = |steps: &mut dyn Iterator<Item = &Step>| {
+                let mut spec = old.clone();
+                steps.for_each(|step| step.record(&mut spec, &new));
+                spec
+            };
+            prop_assert_eq!(&after(&mut steps.iter()), &new);
+            for spare in steps.iter().filter(|step| **step != Step::Tags) {
+                prop_assert_ne!(&after(&mut steps.iter().filter(|step| *step != spare)), &new);
+            }
+        }
+    }
+
+    #[test]
+    fn each_difference_has_its_class() {
+        let old = json!({ "location": "West Europe", "name": "Job", "streaming_units": 3, "outputs": { "A": output("x", None) } });
+        let class = |attribute: &str, value: Value| {
+            let mut new = old.clone();
+            new[attribute] = value;
+            Change::between(&old, &new).class()
+        };
+        assert_eq!(class("location", json!("westeurope")), Class::None);
+        assert_eq!(class("name", json!("job")), Class::None);
+        assert_eq!(class("tags", json!({})), Class::None);
+        assert_eq!(class("outputs", json!({ "a": output("x", Some("never held")) })), Class::None);
+        assert_eq!(class("tags", json!({ "a": "b" })), Class::Live);
+        assert_eq!(class("streaming_units", json!(6)), Class::Scale);
+        assert_eq!(class("outputs", json!(PENDING)), Class::Stop);
+        assert_eq!(class("location", json!("westus")), Class::Replace);
+    }
+
+    #[test]
+    fn secrets_are_blanked_in_messages() {
+        let raw = json!({ "raw": { "secrets_json": r#"{"a": [{"key": "swordfish"}]}"# } });
+        let spec = json!({ "outputs": { "a": output("x", Some("hunter2")), "b": raw } });
+        assert_eq!(redact("bad hunter2 or swordfish", &[&spec]), "bad (secret) or (secret)");
+    }
+}

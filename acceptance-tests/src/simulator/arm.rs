@@ -25,7 +25,9 @@ fn check_etag(request: &Request, current: Option<&str>) -> Outcome<()> {
 impl Azure {
     pub(super) fn route(&mut self, request: &Request) -> Outcome {
         let version = request.query("api-version").unwrap_or_default();
-        let given: Vec<_> = request.url.path().split('/').filter(|part| !part.is_empty()).collect();
+        let given = request.url.path().split('/').filter(|part| !part.is_empty());
+        let given: Vec<_> = given.map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy()).collect();
+        let given: Vec<&str> = given.iter().map(AsRef::as_ref).collect();
         let lower: Vec<_> = given.iter().map(|part| part.to_lowercase()).collect();
         let lower: Vec<_> = lower.iter().map(String::as_str).collect();
         if lower.get(1) != Some(&SUBSCRIPTION) {

@@ -136,8 +136,11 @@ impl<P: Provider> provider_server::Provider for Arc<Service<P>> {
         let answer = self
             .call(Vec::new(), async |call| {
                 let entry = find(&self.registry.data_sources, &request.type_name)?;
+                let began = std::time::Instant::now();
                 let state = self.unless_interrupted(entry.calls.read(call, wire::decode(request.config)?)).await?;
-                Ok(wire::encode(&entry.shape, state))
+                let state = wire::encode(&entry.shape, state);
+                tracing::debug!("reading {} took {} ms", request.type_name, began.elapsed().as_millis());
+                Ok(state)
             })
             .await;
         Ok(Response::new(read_data_source::Response { state: answer.value, diagnostics: answer.diagnostics }))

@@ -1,0 +1,112 @@
+//! One job under real Terraform, with a configuration that a test can edit as JSON.
+
+use std::sync::MutexGuard;
+
+use acceptance_tests::process::Finished;
+use acceptance_tests::simulator::{Azure, Job, SUBSCRIPTION, Server};
+use acceptance_tests::workspace::Workspace;
+use serde_json::{Value, json};
+
+pub struct Rig {
+    pub workspace: Workspace,
+    pub server: Server,
+    pub job: Value,
+    pub provider: Value,
+}
+
+pub fn job_id(name: &str) -> String {
+    format!(
+        "/subscriptions/{SUBSCRIPTION}/resourceGroups/analytics/providers/Microsoft.StreamAnalytics/streamingJobs/{name}"
+    )
+}
+
+pub fn hub() -> Value {
+    json!({
+        "eventhub": {
+            "servicebus_namespace": "ns", "eventhub_name": "events",
+            "shared_access_policy_name": "listen", "shared_access_policy_key": "secret-hub",
+        },
+        "serialization": { "type": "Json", "encoding": "UTF8" },
+    })
+}
+
+pub fn blob() -> Value {
+    json!({
+        "blob": {
+            "storage_account_name": "acct", "storage_account_key": "secret-blob", "storage_container_name": "archive",
+            "path_pattern": "{date}", "date_format": "yyyy-MM-dd", "time_format": "HH",
+        },
+        "serialization": { "type": "Json", "encoding": "UTF8", "format": "LineSeparated" },
+    })
+}
+
+pub fn job() -> Value {
+    json!({
+        "name": "job", "resource_group_name": "analytics", "location": "westeurope", "streaming_units": 3,
+        "tags": { "team": "data" }, "transformation_query": "SELECT * INTO archive FROM hub",
+        "inputs": { "hub": hub() }, "outputs": { "archive": blob() }, "functions": {},
+    })
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let server = Server::start(0).unwrap();
+        Self {
+            workspace: Workspace::new("").with_azure(&server).initialised(),
+            server,
+            job: job(),
+            provider: json!({}),
+        }
+    }
+
+    /// A job that someone started after it was created, so `run_state` is unset.
+    pub fn running() -> Self {
+        Self::new().started()
+    }
+
+    pub fn started(self) -> Self {
+        self.apply();
+        self.azure().job("job").set_state("Running");
+        self
+    }
+
+    pub fn azure(&self) -> MutexGuard<'_, Azure> {
+        self.server.simulator.azure()
+    }
+
+    pub fn live(&self) -> Job {
+        self.azure().job("job").clone()
+    }
+
+    pub fn marker(&self) -> Option<String> {
+        self.live().document["tags"]["sluice-marker"].as_str().map(String::from)
+    }
+
+    /// Writes the configuration, and clears the simulator's log.
+    pub fn tf(&self) -> &Workspace {
+        let configuration = json!({ "provider": { "sluice": self.provider }, "resource": { "sluice_stream_analytics_job": { "job": self.job } } });
+        self.workspace.write("job.tf.json", &format!("{configuration:#}"));
+        self.azure().log.clear();
+        &self.workspace
+    }
+
+    #[track_caller]
+    pub fn apply(&self) -> Finished {
+        self.tf().apply()
+    }
+
+    pub fn change_query(&mut self) {
+        self.job["transformation_query"] =
+            format!("{} -- again", self.job["transformation_query"].as_str().unwrap()).into();
+    }
+
+    /// The stops and starts since [`Rig::tf`], and the job's state.
+    pub fn outcome(&self) -> String {
+        let mut azure = self.azure();
+        format!("{} stop, {} start, {}", azure.accepted("/stop"), azure.accepted("/start"), azure.job("job").state())
+    }
+
+    pub fn stored(&self) -> Value {
+        self.workspace.instances("job")[0]["attributes"].clone()
+    }
+}

@@ -1,0 +1,112 @@
+//! A journal that is lost, damaged, too new, moved or cut, and the commands for it.
+
+use acceptance_tests::consul::Consul;
+use acceptance_tests::workspace::Workspace;
+use serde_json::Value;
+
+use crate::events_rig::{THREE_VIEWS, WEB, applied, views};
+
+const HISTORY: [&str; 3] = ["b", "a b", "a"];
+
+/// `a` came and went, and `b` is there. `early.json` is an export from before `a` went, `backup.json` from after.
+fn with_history() -> (Consul, Workspace) {
+    let consul = Consul::start();
+    let workspace = views(&consul, WEB, THREE_VIEWS);
+    let export = |file| workspace.write(file, &workspace.sluice(&["journal", "export", "test"]).succeeds().output);
+    ["a", "b"].iter().for_each(|id| consul.register("web", id));
+    workspace.apply();
+    export("early.json");
+    consul.deregister("a");
+    assert_eq!(applied(&workspace), HISTORY);
+    export("backup.json");
+    (consul, workspace)
+}
+
+#[test]
+fn a_journal_that_is_lost_or_damaged_stops_the_plan_until_it_is_restored() {
+    let (consul, workspace) = with_history();
+    let segment = "sluice/journals/test/log/00000000/000000000001";
+    let harms: [(&dyn Fn(), &str); 7] = [
+        (&|| consul.delete_keys("sluice/"), "is gone, though the state has seen 3 entries"),
+        (&|| consul.delete_keys("sluice/journals/test/head"), "it has entries but no head"),
+        (&|| consul.set_key("sluice/journals/test/head", "{"), "its head cannot be read"),
+        (&|| consul.delete_keys(segment), "entry 1 is missing"),
+        (&|| consul.set_key(segment, "noise"), "000000000001 cannot be read"),
+        (
+            &|| consul.set_key("sluice/journals/test/head", "{\"format\":2}"),
+            "which a newer Sluice wrote. Upgrade Sluice",
+        ),
+        (
+            &|| _ = workspace.sluice(&["journal", "import", "test", "early.json", "--force"]).succeeds(),
+            "is older than the state",
+        ),
+    ];
+    for (harm, message) in harms {
+        harm();
+        workspace.run(&["apply", "-auto-approve", "-refresh=false"]).fails_with(message);
+        workspace.sluice(&["journal", "import", "test", "backup.json", "--force"]).succeeds();
+        assert_eq!(applied(&workspace), HISTORY, "after {message:?}");
+    }
+}
+
+#[test]
+fn a_journal_that_someone_began_again_is_not_taken_for_the_old_one() {
+    let (consul, workspace) = with_history();
+    consul.delete_keys("sluice/");
+    views(&consul, WEB, THREE_VIEWS).apply();
+    workspace.plan().fails_with("was deleted and begun again").says("terraform state rm");
+    workspace
+        .run(&[
+            "state",
+            "rm",
+            "sluice_consul_event_record.now",
+            "sluice_consul_event_record.came",
+            "sluice_consul_event_record.went",
+        ])
+        .succeeds();
+    assert_eq!(applied(&workspace), ["b", "b", ""]);
+}
+
+#[test]
+fn a_journal_moves_to_another_cluster_with_no_event() {
+    let (_, workspace) = with_history();
+    let other = Consul::start();
+    other.register("web", "b");
+    let workspace = workspace.with_consul(&other);
+    workspace.sluice(&["journal", "import", "test", "backup.json"]).succeeds();
+    assert_eq!(applied(&workspace), HISTORY);
+    workspace.assert_settled();
+    workspace.sluice(&["journal", "import", "test", "early.json"]).fails_with("pass --force");
+    other.deregister("b");
+    assert_eq!(applied(&workspace), ["", "a b", "a b"]);
+}
+
+#[test]
+fn a_person_can_see_a_journal_and_cut_what_has_been_handled() {
+    let (consul, workspace) = with_history();
+    let journal =
+        |arguments: &str| workspace.sluice(&Vec::from_iter(["journal"].into_iter().chain(arguments.split(' '))));
+    journal("list").succeeds().says("test 3 entries");
+    journal("show test").succeeds().says("1 instances registered").says("deregister web a.n1.dc1 127.0.0.1:80");
+    journal("show other").fails_with("`journal list` shows those that exist");
+    journal("forget test --older-than 1h").succeeds().says("Forgot 0");
+
+    journal("ack test slow").succeeds();
+    consul.register("web", "c");
+    workspace.apply();
+    journal("forget test --older-than 0s").succeeds().says("Forgot 3");
+    assert_eq!(applied(&workspace), ["b c", "b c", ""]);
+    consul.register("web", "a");
+    assert_eq!(applied(&workspace)[1], "a#2 b c", "a forgotten key is not used again");
+}
+
+#[test]
+fn destroy_keeps_the_journal_unless_told_otherwise() {
+    let (consul, workspace) = with_history();
+    workspace.run(&["destroy", "-auto-approve"]).succeeds();
+    assert_eq!(applied(&workspace), HISTORY);
+    workspace.edit("main.tf", "went.checkpoint", "went.checkpoint\n  delete_journal_on_destroy = true");
+    workspace.apply();
+    workspace.run(&["destroy", "-auto-approve"]).succeeds();
+    assert_eq!(consul.get("kv/sluice?recurse"), Value::Null);
+}

@@ -1,0 +1,79 @@
+//! Tasks whose module writes down what it is given.
+
+use acceptance_tests::consul::Consul;
+use acceptance_tests::process::eventually;
+use acceptance_tests::workspace::Workspace;
+
+/// Each run logs its keys and each new element logs itself. A run waits while the file `block` is in the task's
+/// folder, and fails while `fail` is.
+const MODULE: &str = r#"
+variable "services" {}
+
+resource "terraform_data" "gate" {
+  triggers_replace = keys(var.services)
+  provisioner "local-exec" {
+    command = "touch entered; while [ -e block ]; do sleep 0.1; done; rm entered; if [ -e fail ]; then echo told to fail; exit 1; fi"
+  }
+}
+
+resource "terraform_data" "element" {
+  for_each = var.services
+  provisioner "local-exec" {
+    command     = "printf '%s\\n' \"$KEY\" >> created.log"
+    environment = { KEY = replace(each.key, ".n1.dc1", "") }
+  }
+  provisioner "local-exec" {
+    when        = destroy
+    command     = "printf '%s\\n' \"$KEY\" >> destroyed.log"
+    environment = { KEY = replace(each.key, ".n1.dc1", "") }
+  }
+  depends_on = [terraform_data.gate]
+}
+"#;
+
+pub const NO_BUFFER: &str = "buffer_period { enabled = false }\n";
+
+/// A task on the services that start with `web`.
+pub fn task(name: &str, condition: &str, others: &str) -> String {
+    format!(
+        "task {{\n name = {name:?}\n module = \"./log\"\n {others}\n condition \"services\" {{\n regexp = \"^web\"\n {condition}\n }}\n}}\n"
+    )
+}
+
+/// `now`, `came` and `went`.
+pub fn three_tasks() -> String {
+    task("now", "", "") + &task("came", "event = \"register\"", "") + &task("went", "event = \"deregister\"", "")
+}
+
+pub fn watching(consul: &Consul, configuration: &str) -> Workspace {
+    let workspace = Workspace::empty().for_watching(consul);
+    workspace.write("log/main.tf", MODULE);
+    workspace.write("cts.hcl", configuration);
+    workspace
+}
+
+/// The sorted lines of a task's `created` or `destroyed` log.
+pub fn logged(workspace: &Workspace, task: &str, log: &str) -> Vec<String> {
+    let mut lines = Vec::from_iter(workspace.read(&format!("sync-tasks/{task}/{log}.log")).lines().map(String::from));
+    lines.sort();
+    lines
+}
+
+#[track_caller]
+pub fn await_created(workspace: &Workspace, task: &str, keys: &[&str]) {
+    eventually(&format!("{task} has created {keys:?}"), || logged(workspace, task, "created").len() >= keys.len());
+    assert_eq!(logged(workspace, task, "created"), keys);
+}
+
+/// Creates or removes a task's `block` or `fail`.
+pub fn switch(workspace: &Workspace, task: &str, file: &str, on: bool) {
+    let file = format!("sync-tasks/{task}/{file}");
+    if on { workspace.write(&file, "") } else { std::fs::remove_file(workspace.path(&file)).unwrap() }
+}
+
+#[track_caller]
+pub fn await_blocked(workspace: &Workspace, task: &str) {
+    eventually(&format!("{task} is in the middle of an apply"), || {
+        workspace.path(&format!("sync-tasks/{task}/entered")).exists()
+    });
+}
