@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::Sluice;
-use super::consul_event_record::{checkpoint, parse};
+use super::consul_event_record::{checkpoint, parse, shortened};
 use super::consul_service_events::{NAME, journal_error};
 use crate::plugin::{Call, Resource, Result, required};
 use crate::{journal, model};
@@ -23,6 +23,10 @@ impl Resource<Sluice> for EventAck {
     const DOC: &str = "Marks events as handled by a consumer. Give it `depends_on` the module that handles them: if that \
                        fails, the same events come again on the next apply.";
     type Model = Self;
+
+    async fn read(_: &mut Call<Sluice>, state: Self) -> Result<Option<Self>> {
+        Ok(Some(Self { checkpoint: shortened(state.checkpoint), ..state }))
+    }
 
     async fn apply(call: &mut Call<Sluice>, _: Option<Self>, planned: Self, config: Self) -> Result<Self> {
         let checkpoint = parse(&config.checkpoint)?;

@@ -19,6 +19,12 @@ pub fn parse(checkpoint: &Attr<String>) -> Result<Checkpoint> {
         .map_err(|problem| Diagnostic::invalid("checkpoint", problem))
 }
 
+/// A long batch is dropped from state once it has been recorded, or the next plan would print it again.
+pub fn shortened(stored: Attr<String>) -> Attr<String> {
+    let long = parse(&stored).ok().filter(|checkpoint| checkpoint.batch.len() > 1024);
+    long.map_or(stored, |long| Checkpoint { batch: String::new(), ..long }.to_string().into())
+}
+
 model! {
     pub struct EventRecord {
         /// The `checkpoint` of a `sluice_consul_service_events` data source.
@@ -56,6 +62,10 @@ impl Resource<Sluice> for EventRecord {
             }
             outcome => outcome.map_err(journal_error(&name)),
         }
+    }
+
+    async fn read(_: &mut Call<Sluice>, state: Self) -> Result<Option<Self>> {
+        Ok(Some(Self { checkpoint: shortened(state.checkpoint), ..state }))
     }
 
     async fn apply(call: &mut Call<Sluice>, _: Option<Self>, planned: Self, config: Self) -> Result<Self> {

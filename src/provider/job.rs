@@ -89,7 +89,10 @@ impl Resource<Sluice> for Job {
     ) -> Result<JobModel> {
         let mut memory =
             if prior.is_some() { call.private.get()? } else { Memory { holder: random_id(), ..Memory::default() } };
-        let (new, policy) = (target(&planned, &config), policy_of(call, &planned).unwrap_or_default());
+        // What is still unknown now is for Azure to fill in.
+        let mut wanted = planned.clone();
+        wanted.spec.resolve(&Value::Null);
+        let (new, policy) = (target(&wanted, &config), policy_of(call, &planned).unwrap_or_default());
         let (timeouts, first_start) = (planned.timeouts.get().unwrap_or_default(), planned.first_start.start());
         let outcome = match &prior {
             Some(_) if !planned.job_state.is_unknown() => {

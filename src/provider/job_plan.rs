@@ -85,9 +85,10 @@ pub fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
     let ends_running = policy.as_ref().is_none_or(|policy| policy.runs_after_apply(true));
     let scalable = memory.scalable_to.is_none_or(|valid| valid.iter().any(|units| new["streaming_units"] == *units));
     let causes = if change.class() == Class::Scale && scalable { Class::Stop } else { Class::Scale };
-    if running && (change.class() >= causes || !ends_running) {
-        let certain = !ends_running
-            || change.differences.iter().any(|difference| difference.class >= causes && difference.certain);
+    // A job that could not be read may have been started since it last was.
+    if (running || !call.provider.knows_azure()) && (change.class() >= causes || !ends_running) {
+        let needed = change.differences.iter().any(|difference| difference.class >= causes && difference.certain);
+        let certain = running && (needed || !ends_running);
         let reason = if change.class() >= causes {
             format!("the change to {}", change.attributes(causes))
         } else {
@@ -102,8 +103,11 @@ pub fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
         } else {
             "It stays stopped."
         };
-        let doubt =
-            if certain { "" } else { " The new values are not known yet; if they are the same, it keeps running." };
+        let doubt = match (certain, running) {
+            (true, _) => "",
+            (false, true) => " The new values are not known yet; if they are the same, it keeps running.",
+            (false, false) => " That is if it is running, which is not known until the provider's settings are.",
+        };
         call.report(Diagnostic::warning(summary, format!("Because of {reason}.\n\n{then}{doubt}")));
     }
     Ok(())

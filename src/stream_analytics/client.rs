@@ -68,8 +68,11 @@ impl Client {
         Ok(self.arm.send(Method::Patch, url, Some(&json!({ "tags": tags })), precondition).await?.etag)
     }
 
-    pub(super) async fn stop(&self) -> Result<Live, Error> {
-        self.transition("stopping the job", "stop", None, |live| live.state().is_at_rest()).await
+    /// [`Error::Contended`] if someone started the job again before we saw it at rest.
+    pub(super) async fn stop(&self, running: &Live) -> Result<Live, Error> {
+        let stopped = |live: &Live| live.state().is_at_rest() || live.run() != running.run();
+        let live = self.transition("stopping the job", "stop", None, stopped).await?;
+        if live.state().is_at_rest() { Ok(live) } else { Err(Error::Contended) }
     }
 
     pub(super) async fn start(&self, start: &Start) -> Result<Live, Error> {

@@ -182,13 +182,11 @@ impl Lease {
             return Err(Error::Contended);
         }
         let running = live.state().is_running();
-        // The run is noted only once the job is at rest, in case a stop should change it.
-        let run = live.run().filter(|_| !running);
         let marker = Marker {
             holder: cx.holder.clone(),
             expires: cx.expiry(),
             live: self.marker.live || running,
-            run,
+            run: live.run(),
             ..self.marker.clone()
         };
         let tag = marker.to_string();
@@ -217,13 +215,13 @@ impl Lease {
         }
         self.marker = Marker { live: marker.live && taken, ..marker };
         if !self.marker.live {
-            cx.notes.set_marker(&cx.client.id, Some(&Marker { run: live.run(), ..self.marker.clone() }));
+            cx.notes.set_marker(&cx.client.id, Some(&self.marker));
         }
         Ok(())
     }
 
-    pub async fn stop(&mut self, cx: &Context) -> Result<Live, Error> {
-        cx.wait("stopping the job", cx.client.stop()).await
+    pub async fn stop(&mut self, cx: &Context, running: &Live) -> Result<Live, Error> {
+        cx.wait("stopping the job", cx.client.stop(running)).await
     }
 
     /// Starts the job where it left off, and removes the marker.

@@ -144,7 +144,7 @@ impl Rollout<'_> {
         }
         if running {
             self.unless_interrupted()?;
-            live = self.lease.stop(self.cx).await?;
+            live = self.lease.stop(self.cx, &live).await?;
             self.lease.marker.dirty = true;
             self.lease.claim(self.cx, &mut live).await?;
         } else if !was_marked && !change.steps.is_empty() {
@@ -288,7 +288,7 @@ impl Rollout<'_> {
                     if touched { "with the whole change" } else { "unchanged" }
                 ));
             }
-            live = self.lease.stop(&cx).await?;
+            live = self.lease.stop(&cx, &live).await?;
         }
         self.lease.marker.dirty = touched || self.inherited_dirt;
         let obstacle = if !self.policy.runs_after_failure(self.lease.marker.was_running) {

@@ -32,7 +32,14 @@ impl Window {
     }
 
     async fn try_stop(&mut self, cx: &Context, policy: &Policy) -> Result<(), Error> {
-        let mut live = cx.await_turn().await?;
+        let mut live = match cx.await_turn().await {
+            // Terraform runs a `before_create` action without waiting for what the resource depends on.
+            Err(Error::Gone) => {
+                (cx.progress)(format!("{}: does not exist yet, so there is nothing to stop", cx.client.id.name));
+                return Ok(());
+            }
+            live => live?,
+        };
         let running = live.state().is_running();
         if let Some(unfinished) = cx.unfinished(&live)?.filter(|_| !self.lease.marker.was_running) {
             self.lease.marker = unfinished;
@@ -49,7 +56,7 @@ impl Window {
         let renewer = cx.clone();
         self.renewal = Some(AbortOnDropHandle::new(tokio::spawn(async move { renewer.renew().await })));
         if running {
-            live = self.lease.stop(cx).await?;
+            live = self.lease.stop(cx, &live).await?;
             self.lease.marker.dirty = true;
             self.lease.claim(cx, &mut live).await?;
         }

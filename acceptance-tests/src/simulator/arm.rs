@@ -125,6 +125,14 @@ const READ_ONLY: [&str; 7] = [
     "lastOutputEventTime",
 ];
 
+const CHOICES: [(&str, &[&str]); 5] = [
+    ("compatibilityLevel", &["1.0", "1.1", "1.2"]),
+    ("contentStoragePolicy", &["SystemAccount", "JobStorageAccount"]),
+    ("eventsOutOfOrderPolicy", &["Adjust", "Drop"]),
+    ("jobType", &["Cloud", "Edge"]),
+    ("outputErrorPolicy", &["Stop", "Drop"]),
+];
+
 /// Takes a body's tags, identity and settings. It cannot change children.
 fn write_settings(job: &mut Job, mut body: Value, old_identity: &Value, settings: &Settings) -> Outcome<()> {
     let tags = body["tags"].as_object().into_iter().flatten();
@@ -142,6 +150,11 @@ fn write_settings(job: &mut Job, mut body: Value, old_identity: &Value, settings
                 "InvalidTagValueLength",
                 "A tag value must be at most 256 characters.",
             ));
+        }
+    }
+    for (name, choices) in CHOICES {
+        if body["properties"][name].as_str().is_some_and(|given| !choices.contains(&given)) {
+            return Err(Response::bad_request(&format!("The value of '{name}' is invalid.")));
         }
     }
     if body["identity"]["type"] == "None" {

@@ -62,6 +62,13 @@ impl Job {
         self.etag = guid();
     }
 
+    /// As if a person had started it from now, and that had finished.
+    pub fn start_by_hand(&mut self) {
+        self.document["properties"]["outputStartMode"] = "JobStartTime".into();
+        self.document["properties"]["outputStartTime"] = timestamp();
+        self.set_state("Running");
+    }
+
     /// A state that turns into `then` after a while.
     pub fn pass_through(&mut self, state: &str, takes: Duration, then: &'static str) {
         self.set_state(state);

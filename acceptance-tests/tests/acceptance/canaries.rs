@@ -109,11 +109,10 @@ fn no_request_fails_through_a_deployment_that_changes_its_rule_or_through_a_fail
         for (version, health_path, flagged) in [("v3", "/missing", "v2"), ("v4", "/", "v4")] {
             let runs = watcher.successes("routes");
             deploy(&[&format!("version={version}"), &rule, &format!("health_path={health_path}")]);
-            let checked = |instance: &Value| {
-                instance["Checks"][1]["Output"].as_str().is_some_and(|text| text.contains("HTTP GET"))
-            };
             eventually("the canaries have been checked", || {
-                instances().iter().filter(|instance| checked(instance)).count() == 6
+                let checks = consul.get("agent/checks");
+                let answered = |check: &&Value| check["Output"].as_str().unwrap().contains("HTTP GET");
+                checks.as_object().unwrap().values().filter(answered).count() == 6
             });
             if flagged == version {
                 watcher.await_successes("routes", runs + 1);

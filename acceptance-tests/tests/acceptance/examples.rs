@@ -14,7 +14,7 @@ fn every_example_is_used_by_a_test() {
     for example in
         files("examples").map(|folder| folder.file_name().into_string().unwrap()).filter(|name| name != "modules")
     {
-        assert!(tests.contains(&format!("copy_of(\"examples/{example}\")")), "no test applies examples/{example}");
+        assert!(tests.contains(&format!("(\"examples/{example}\"")), "no test applies examples/{example}");
     }
 }
 

@@ -100,14 +100,16 @@ fn a_forbidden_stop_fails_at_plan_and_again_at_apply() {
 
     rig.provider = json!({ "stream_analytics": { "stop_prior_to_apply": false } });
     rig.tf().plan().fails_with("transformation_query would stop it");
+    let changed = std::mem::replace(&mut rig.job, crate::job_rig::job());
     rig.tf().run(&["plan", "-destroy"]).fails_with("destroying it would stop it");
+    rig.job = changed;
     rig.job["location"] = "westus".into();
     rig.tf().plan().fails_with("replacing it for the change to location would stop it");
     rig.job["location"] = "westeurope".into();
 
     rig.azure().job("job").set_state("Stopped");
     rig.tf().run(&["plan", "-out=change"]).succeeds();
-    rig.azure().job("job").set_state("Running");
+    rig.azure().job("job").start_by_hand();
     rig.workspace.run(&["apply", "change"]).fails_with("stop_prior_to_apply is false");
     rig.workspace
         .run(&["apply", "-auto-approve", "-refresh=false", "-replace=sluice_stream_analytics_job.job"])
@@ -136,7 +138,7 @@ fn the_run_state_follows_the_settings() {
         rig.apply();
         assert_eq!((rig.outcome().as_str(), rig.marker()), (expected, None));
     }
-    rig.azure().job("job").set_state("Running");
+    rig.azure().job("job").start_by_hand();
     rig.apply().says("It stays stopped");
     assert_eq!(rig.outcome(), "1 stop, 0 start, Stopped");
 }

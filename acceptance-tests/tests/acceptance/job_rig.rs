@@ -66,7 +66,7 @@ impl Rig {
 
     pub fn started(self) -> Self {
         self.apply();
-        self.azure().job("job").set_state("Running");
+        self.azure().job("job").start_by_hand();
         self
     }
 

@@ -8,17 +8,20 @@ use crate::events_rig::{THREE_VIEWS, WEB, applied, views};
 
 const HISTORY: [&str; 3] = ["b", "a b", "a"];
 
+fn export(workspace: &Workspace, file: &str) {
+    workspace.write(file, &workspace.sluice(&["journal", "export", "test"]).succeeds().output);
+}
+
 /// `a` came and went, and `b` is there. `early.json` is an export from before `a` went, `backup.json` from after.
 fn with_history() -> (Consul, Workspace) {
     let consul = Consul::start();
     let workspace = views(&consul, WEB, THREE_VIEWS);
-    let export = |file| workspace.write(file, &workspace.sluice(&["journal", "export", "test"]).succeeds().output);
     ["a", "b"].iter().for_each(|id| consul.register("web", id));
     workspace.apply();
-    export("early.json");
+    export(&workspace, "early.json");
     consul.deregister("a");
     assert_eq!(applied(&workspace), HISTORY);
-    export("backup.json");
+    export(&workspace, "backup.json");
     (consul, workspace)
 }
 
@@ -46,6 +49,7 @@ fn a_journal_that_is_lost_or_damaged_stops_the_plan_until_it_is_restored() {
         workspace.run(&["apply", "-auto-approve", "-refresh=false"]).fails_with(message);
         workspace.sluice(&["journal", "import", "test", "backup.json", "--force"]).succeeds();
         assert_eq!(applied(&workspace), HISTORY, "after {message:?}");
+        export(&workspace, "backup.json");
     }
 }
 

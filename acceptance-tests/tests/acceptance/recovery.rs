@@ -59,11 +59,16 @@ fn the_job_is_restored_even_if_the_change_is_withdrawn() {
 
 #[test]
 fn a_job_that_a_person_stopped_after_the_kill_stays_stopped() {
-    let rig = changing();
-    kill_at(&rig, "/start");
-    rig.azure().job("job").set_state("Stopped");
-    rig.apply().says("No start is owed");
-    assert_eq!((rig.outcome().as_str(), rig.marker()), ("0 stop, 0 start, Stopped", None));
+    for request in ["/stop", "outputs/archive", "/start"] {
+        let rig = changing();
+        kill_at(&rig, request);
+        if request != "/start" {
+            rig.azure().job("job").start_by_hand();
+        }
+        rig.azure().job("job").set_state("Stopped");
+        rig.apply().says("No start is owed");
+        assert_eq!((rig.outcome().as_str(), rig.marker()), ("0 stop, 0 start, Stopped", None), "{request}");
+    }
 }
 
 #[test]

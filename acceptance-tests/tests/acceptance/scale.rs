@@ -24,6 +24,7 @@ output "count" {
     let workspace = Workspace::new(configuration).with_consul(&consul).initialised();
     workspace.apply();
     assert_eq!(workspace.output("count"), 10_000);
+    workspace.assert_settled();
     consul.register("svc-0", "one-more");
     let plan = workspace.apply().output;
     assert!(plan.lines().count() < 40 && plan.len() < 4000, "{} bytes: {:.3000}", plan.len(), plan);

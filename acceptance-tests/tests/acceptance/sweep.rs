@@ -133,7 +133,7 @@ async fn one_case(
     let (effect, times) = match mishap {
         Mishap::Passing(effect) => (effect, 1),
         Mishap::Refusal => (Effect::Status(403), 1),
-        Mishap::Outage => (Effect::Status(500), 10),
+        Mishap::Outage => (Effect::Status(500), 12),
         Mishap::Interrupt | Mishap::Kill => (Effect::Hold, 1),
     };
     simulator.azure().faults.push(Fault { matching: String::new(), skip: request, times, effect });
