@@ -1,0 +1,76 @@
+# A tag such as v1.2.3 makes a draft release. With the secret GPG_PRIVATE_KEY (no passphrase) it is signed.
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  build:
+    strategy:
+      matrix:
+        include:
+          - { platform: linux_amd64, runner: ubuntu-24.04, target: x86_64-unknown-linux-musl }
+          - { platform: linux_arm64, runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-musl }
+          - { platform: darwin_amd64, runner: macos-15, target: x86_64-apple-darwin }
+          - { platform: darwin_arm64, runner: macos-15, target: aarch64-apple-darwin }
+          - { platform: windows_amd64, runner: windows-2025, target: x86_64-pc-windows-msvc }
+          - { platform: windows_arm64, runner: windows-11-arm, target: aarch64-pc-windows-msvc }
+    runs-on: ${{ matrix.runner }}
+    env:
+      AWS_LC_SYS_PREBUILT_NASM: "1"
+      PLATFORM: ${{ matrix.platform }}
+      TARGET: ${{ matrix.target }}
+    steps:
+      - uses: actions/checkout@v4
+      # Static, so that it also runs in Terraform's Alpine image.
+      - if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update && sudo apt-get install --yes musl-tools
+          echo "CC=musl-gcc" >>"$GITHUB_ENV"
+      - run: |
+          rustup target add "$TARGET"
+          cargo build --locked --release --package terraform-provider-sluice --target "$TARGET"
+          program="target/$TARGET/release/terraform-provider-sluice"
+          [[ "$PLATFORM" != windows_* ]] || program+=.exe
+          cp "$program" "$PLATFORM"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: ${{ matrix.platform }}
+
+  publish:
+    needs: build
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          path: builds
+          merge-multiple: true
+      - env:
+          GH_REPO: ${{ github.repository }}
+          GH_TOKEN: ${{ github.token }}
+          GPG_PRIVATE_KEY: ${{ secrets.GPG_PRIVATE_KEY }}
+        run: |
+          chmod +x builds/linux_amd64
+          version="${GITHUB_REF_NAME#v}"
+          if [[ "$(builds/linux_amd64 --version)" != *" $version" ]]; then
+            echo "The tag is not the version in Cargo.toml." >&2 && exit 1
+          fi
+          options=()
+          for build in builds/*; do options+=(--binary "${build##*/}=$build"); done
+          if [[ -n "$GPG_PRIVATE_KEY" ]]; then
+            gpg --batch --import <<<"$GPG_PRIVATE_KEY"
+            options+=(--sign "$(gpg --list-secret-keys --with-colons | awk -F: '$1 == "fpr" { print $10; exit }')")
+          fi
+          builds/linux_amd64 package "${options[@]}"
+          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes "dist/releases/$version"/*
