@@ -30,6 +30,11 @@ impl Error {
         if let Self::Azure { cause, .. } = self { cause.status() } else { None }
     }
 
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(self, Self::Azure { cause: azure::Error::NoAnswer(_), .. })
+            || self.status().is_some_and(|status| status == 429 || status >= 500)
+    }
+
     pub(super) fn is_refusal(&self) -> bool {
         matches!(self, Self::Azure { cause, .. } if cause.is_refusal())
     }

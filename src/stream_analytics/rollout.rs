@@ -99,6 +99,8 @@ impl Rollout<'_> {
         let left = match self.before {
             None => "The job was not stopped.".into(),
             Some(_) => self.recover().await.unwrap_or_else(|error| {
+                let error = error.to_string();
+                let error = error.trim_end_matches('.');
                 format!("Then {error}. The job may be stopped; the next apply finishes the change and restores it.")
             }),
         };
@@ -279,7 +281,19 @@ impl Rollout<'_> {
         let undo = Change::between(&self.attempted, &original);
         let touched = !undo.steps.is_empty();
 
-        let mut live = cx.wait("waiting for the job to settle", cx.client.settled()).await?;
+        let owes_start = self.policy.runs_after_failure(self.lease.marker.was_running);
+        let settled = async {
+            loop {
+                match cx.client.settled().await {
+                    // Giving up in an outage would leave the job down long after Azure is back.
+                    Err(error) if owes_start && error.is_outage() && !cx.interrupted.is_cancelled() => {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                    outcome => return outcome,
+                }
+            }
+        };
+        let mut live = cx.wait("waiting for the job to settle", settled).await?;
         if live.state().is_running() {
             if self.complete || !touched {
                 self.lease.remove(&cx, &mut live).await;
@@ -291,7 +305,7 @@ impl Rollout<'_> {
             live = self.lease.stop(&cx, &live).await?;
         }
         self.lease.marker.dirty = touched || self.inherited_dirt;
-        let obstacle = if !self.policy.runs_after_failure(self.lease.marker.was_running) {
+        let obstacle = if !owes_start {
             "as run_state_after_apply_failure says".to_string()
         } else if self.inherited_dirt {
             "because an earlier apply left part of a change that this one cannot undo".into()

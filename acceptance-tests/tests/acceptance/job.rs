@@ -224,6 +224,7 @@ fn values_unknown_until_apply_plan_correctly() {
     assert_eq!(rig.outcome(), UNTOUCHED);
 
     rig.workspace.write("later.tf.json", &later(json!({ "path": "new", "hub": hub(), "subscription": subscription })));
+    rig.provider = json!({});
     // A template makes the unknown a refined one: not null, and with a known prefix.
     rig.job["outputs"]["second"] = blob();
     rig.job["outputs"]["second"]["blob"]["path_pattern"] = "prefix/${terraform_data.later.output.path}".into();

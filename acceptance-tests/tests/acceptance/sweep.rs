@@ -84,7 +84,7 @@ async fn update(cx: &Context, old: &Spec, new: &Spec, policy: &Policy) -> Outcom
 enum Mishap {
     Passing(Effect),
     Refusal,
-    /// More 500s than the client retries.
+    /// More 500s than the client retries, the renewal of the marker included.
     Outage,
     Interrupt,
     Kill,
@@ -133,7 +133,7 @@ async fn one_case(
     let (effect, times) = match mishap {
         Mishap::Passing(effect) => (effect, 1),
         Mishap::Refusal => (Effect::Status(403), 1),
-        Mishap::Outage => (Effect::Status(500), 12),
+        Mishap::Outage => (Effect::Status(500), 20),
         Mishap::Interrupt | Mishap::Kill => (Effect::Hold, 1),
     };
     simulator.azure().faults.push(Fault { matching: String::new(), skip: request, times, effect });
@@ -284,4 +284,27 @@ async fn half_a_change_from_a_killed_apply_is_neither_started_nor_kept() {
     // State still has the old key, and Azure the new one.
     world.next_apply("us", &world.old, &world.old, &policy).await;
     assert_eq!((world.job().state().as_str(), world.job().definition()), ("Running", old));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_outage_is_waited_out_for_a_job_that_must_run_and_an_endless_one_is_reported() {
+    for (minutes, left, state) in [(8, "the job is running as before", "Running"), (600, "may be stopped", "Stopped")] {
+        let world = World::new(true).await;
+        let (new, cx, simulator) = (world.changed(), world.context("us"), &world.simulator);
+        let policy = Policy { after_failure: Ending::PriorState, ..Policy::default() };
+        simulator.azure().faults.push(Fault::once("PUT streamingjobs/job/transformations", Effect::Hold));
+        let outage = async {
+            simulator.held().await;
+            simulator.azure().faults.push(Fault::always("", Effect::Status(503)));
+            simulator.release();
+            tokio::time::sleep(Duration::from_secs(minutes * 60)).await;
+            simulator.azure().faults.clear();
+        };
+        let (outcome, ()) = tokio::join!(update(&cx, &world.old, &new, &policy), outage);
+        let error = outcome.error.unwrap();
+        assert!(error.contains(left) && world.job().state() == state, "{error}");
+
+        world.next_apply("us", &outcome.spec, &new, &policy).await;
+        assert_eq!((world.job().state().as_str(), world.job().query().as_str()), ("Running", "SELECT 2 FROM hub"));
+    }
 }
