@@ -109,7 +109,10 @@ impl Catalog<'_> {
                 let node = nodes.entry(node.name.clone()).or_insert_with(|| node.into()).clone();
                 Arc::new(Instance::new(entry.service, node, status, sidecar))
             };
-            entries.into_iter().map(instance).filter(|instance| self.selector.takes(instance)).collect()
+            // `collect` would keep the entries' own allocation, which is fifty times as large.
+            let mut instances = Vec::with_capacity(entries.len());
+            instances.extend(entries.into_iter().map(instance).filter(|instance| self.selector.takes(instance)));
+            instances
         };
         let selected = convert(matching.value);
         let index = all.as_ref().map_or(matching.index, |all| all.index);

@@ -16,7 +16,7 @@ fn main() -> ExitCode {
         }
     };
     // The work is nearly all waiting; more threads would only add memory.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome: Result<(), Box<dyn Error>> = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(work);
         runtime.shutdown_background();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use vecmap::VecMap;
 
 use crate::consul;
 use crate::text::digest;
@@ -63,8 +64,9 @@ pub struct Instance {
     /// Sorted.
     #[serde(skip_serializing_if = "is_default")]
     pub tags: Vec<String>,
+    /// Sorted. Not a tree, whose smallest node is larger than the rest of the instance.
     #[serde(skip_serializing_if = "is_default")]
-    pub meta: BTreeMap<String, String>,
+    pub meta: VecMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub native: bool,
     /// A proxy's or gateway's own settings.
@@ -98,7 +100,14 @@ impl From<consul::Service> for Sidecar {
 
 fn sorted(mut tags: Vec<String>) -> Vec<String> {
     tags.sort();
+    tags.shrink_to_fit();
     tags
+}
+
+fn flat(map: BTreeMap<String, String>) -> VecMap<String, String> {
+    let mut flat = VecMap::with_capacity(map.len());
+    flat.extend(map);
+    flat
 }
 
 fn proxy(settings: Value) -> Value {
@@ -144,7 +153,7 @@ impl Instance {
             namespace: service.namespace,
             partition: service.partition,
             tags: sorted(service.tags),
-            meta: service.meta,
+            meta: flat(service.meta),
             native: service.connect.native,
             proxy: proxy(service.proxy),
             sidecar: sidecar.map(Box::new),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Value;
+use vecmap::VecMap;
 
 use super::instance::Instance;
 
@@ -16,7 +17,7 @@ pub struct Object<'a> {
     kind: &'a str,
     address: &'a str,
     port: i64,
-    meta: &'a Map,
+    meta: &'a VecMap<String, String>,
     tags: &'a [String],
     namespace: &'a str,
     status: &'a str,

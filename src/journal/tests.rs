@@ -302,8 +302,8 @@ proptest! {
 async fn story() -> World {
     let mut world = World::new();
     for event in ["+a1", "+a2", "-a2", "-a1", "+a1", "+b1"] {
-        if event.starts_with('+') {
-            world.register(&event[1..])
+        if let Some(id) = event.strip_prefix('+') {
+            world.register(id)
         } else {
             world.deregister(&event[1..])
         }

@@ -193,7 +193,7 @@ impl<T: Typed> Typed for Packed<T> {
     }
 
     fn decode(value: Value) -> Result<Self> {
-        Ok(Self(msgpack::encode(&value), PhantomData))
+        Ok(Self(msgpack::encode(value).concat(), PhantomData))
     }
 
     fn encode(self) -> Value {

@@ -37,21 +37,23 @@ fn convert(wire: Wire<'_>) -> Result<Value, String> {
     })
 }
 
-pub fn encode(value: &Value) -> Vec<u8> {
-    let mut out = rmp::encode::ByteBuf::new();
-    write(&mut out, value);
-    out.into_vec()
+/// The bytes in pieces, so that those which are packed already need no copy.
+pub fn encode(value: Value) -> Vec<Vec<u8>> {
+    let (mut pieces, mut last) = (Vec::new(), rmp::encode::ByteBuf::new());
+    write(&mut pieces, &mut last, value);
+    pieces.push(last.into_vec());
+    pieces
 }
 
 // A `ByteBuf` cannot fail, and the 256 MiB limit on messages keeps every length within `u32`.
-fn write(out: &mut rmp::encode::ByteBuf, value: &Value) {
+fn write(pieces: &mut Vec<Vec<u8>>, out: &mut rmp::encode::ByteBuf, value: Value) {
     use rmp::encode as to;
     match value {
         Value::Null => _ = to::write_nil(out),
-        Value::Bool(flag) => _ = to::write_bool(out, *flag),
-        Value::Int(number) => _ = to::write_sint(out, *number),
-        Value::Float(number) => _ = to::write_f64(out, *number),
-        Value::Text(text) => _ = to::write_str(out, text),
+        Value::Bool(flag) => _ = to::write_bool(out, flag),
+        Value::Int(number) => _ = to::write_sint(out, number),
+        Value::Float(number) => _ = to::write_f64(out, number),
+        Value::Text(text) => _ = to::write_str(out, &text),
         Value::Unknown(refinements) => {
             let (kind, body) =
                 if refinements.is_empty() { (PLAIN_UNKNOWN, &[0][..]) } else { (REFINED_UNKNOWN, &refinements[..]) };
@@ -60,16 +62,16 @@ fn write(out: &mut rmp::encode::ByteBuf, value: &Value) {
         }
         Value::List(items) => {
             _ = to::write_array_len(out, items.len() as u32);
-            items.iter().for_each(|item| write(out, item));
+            items.into_iter().for_each(|item| write(pieces, out, item));
         }
         Value::Map(fields) => {
             _ = to::write_map_len(out, fields.len() as u32);
             for (name, field) in fields {
-                _ = to::write_str(out, name);
-                write(out, field);
+                _ = to::write_str(out, &name);
+                write(pieces, out, field);
             }
         }
-        Value::Packed(bytes) => out.as_mut_vec().extend(bytes),
+        Value::Packed(bytes) => pieces.extend([std::mem::take(out.as_mut_vec()), bytes]),
     }
 }
 
@@ -102,19 +104,19 @@ mod tests {
 
         #[test]
         fn nulls_and_unknowns_survive_at_any_depth(value in values()) {
-            prop_assert_eq!(decode(&encode(&value)), Ok(value));
+            prop_assert_eq!(decode(&encode(value.clone()).concat()), Ok(value));
         }
 
         #[test]
         fn a_cut_message_is_an_error(value in values(), cut in any::<prop::sample::Index>()) {
-            let bytes = encode(&value);
+            let bytes = encode(value).concat();
             prop_assert!(decode(&bytes[..cut.index(bytes.len())]).is_err());
         }
     }
 
     #[test]
     fn unknowns_are_written_as_terraform_writes_them() {
-        assert_eq!(encode(&Value::Unknown(vec![])), [0xd4, 0, 0]);
+        assert_eq!(encode(Value::Unknown(vec![])).concat(), [0xd4, 0, 0]);
         assert_eq!(decode(&[0xc7, 3, 12, 0x81, 1, 0xc2]), Ok(Value::Unknown(vec![0x81, 1, 0xc2])));
     }
 }

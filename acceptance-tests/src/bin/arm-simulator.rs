@@ -11,7 +11,7 @@ use clap::Parser;
 struct Options {
     #[arg(long, default_value_t = 8443)]
     port: u16,
-    /// Added to every request
+    /// Added to each ARM request
     #[arg(long, default_value = "0s", value_parser = humantime::parse_duration)]
     latency: Duration,
     #[arg(long, default_value = "3s", value_parser = humantime::parse_duration)]

@@ -23,7 +23,10 @@ use tokio::sync::watch;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Added to each request to ARM.
     pub latency: Duration,
+    /// Added to each request for a token or for the cloud's endpoints.
+    pub sign_in_latency: Duration,
     pub start_takes: Duration,
     pub stop_takes: Duration,
     pub token_lifetime: Duration,
@@ -47,6 +50,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             latency: Duration::ZERO,
+            sign_in_latency: Duration::ZERO,
             start_takes: Duration::from_millis(150),
             stop_takes: Duration::from_millis(150),
             token_lifetime: Duration::from_secs(3600),
@@ -182,7 +186,8 @@ impl Simulator {
 
     /// `None` stands for a closed connection.
     pub async fn handle(&self, request: Request) -> Option<Response> {
-        let latency = self.azure().settings.latency;
+        let Settings { latency, sign_in_latency, .. } = self.azure().settings;
+        let latency = if request.url.path().starts_with("/subscriptions") { latency } else { sign_in_latency };
         if !latency.is_zero() {
             tokio::time::sleep(latency).await;
         }

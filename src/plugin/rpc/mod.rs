@@ -1,5 +1,6 @@
 //! The gRPC service: each method unpacks a request, makes one guarded call and packs the answer.
 
+mod dynamic_value;
 mod resource;
 mod service;
 mod wire;
@@ -16,6 +17,8 @@ use super::{Call, Diagnostic, Private, Provider, Registry, Result, validate};
 // The protocol uses empty messages as namespaces, and repeats names within its enums.
 #[allow(dead_code, clippy::enum_variant_names)]
 pub(super) mod proto {
+    pub use super::dynamic_value::DynamicValue;
+
     tonic::include_proto!("tfplugin6");
 }
 

@@ -10,9 +10,10 @@ use crate::plugin::{Attribute, Diagnostic, Path, Result, Shape, Value, msgpack};
 const MARKDOWN: i32 = proto::StringKind::Markdown as i32;
 
 pub fn decode(value: Option<proto::DynamicValue>) -> Result<Value> {
-    match value.unwrap_or_default() {
-        value if !value.msgpack.is_empty() => msgpack::decode(&value.msgpack).map_err(unreadable),
-        value if !value.json.is_empty() => json(&value.json).map(|json| Value::from(&json)),
+    let value = value.unwrap_or_default();
+    match value.msgpack.concat() {
+        packed if !packed.is_empty() => msgpack::decode(&packed).map_err(unreadable),
+        _ if !value.json.is_empty() => json(&value.json).map(|json| Value::from(&json)),
         _ => Ok(Value::Null),
     }
 }
@@ -26,7 +27,7 @@ fn unreadable(cause: impl std::fmt::Display) -> Diagnostic {
 }
 
 pub fn encode(shape: &Shape, value: Value) -> proto::DynamicValue {
-    proto::DynamicValue { msgpack: msgpack::encode(&shape.conform(value)), json: Vec::new() }
+    proto::DynamicValue { msgpack: msgpack::encode(shape.conform(value)), json: Vec::new() }
 }
 
 pub fn path(path: Path) -> proto::AttributePath {

@@ -109,6 +109,10 @@ pub fn plan() {
     row("times as fast", peer.seconds / own.seconds, Bound::AtLeast(6.0));
     row("times less memory", peer.provider_mib / own.provider_mib, Bound::AtLeast(10.0));
     row(&format!("ARM reads; azurerm {peer_reads}"), reads, Bound::AtMost(1.0));
+
+    server.simulator.azure().settings.sign_in_latency = LATENCY;
+    let [own, peer] = in_turn([("Sluice", &|| plan(&sluice)), ("azurerm", &|| plan(&azurerm))]);
+    row("times as fast, if sign-in requests take as long", peer.seconds / own.seconds, Bound::AtLeast(6.0));
 }
 
 pub fn downtime() {
