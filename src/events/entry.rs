@@ -55,6 +55,15 @@ pub struct Position {
     pub hash: String,
 }
 
+impl Position {
+    pub fn then(&self, change: &Change) -> Self {
+        Self {
+            sequence: self.sequence + 1,
+            hash: digest(serde_json::to_vec(&(&self.hash, change)).unwrap_or_default(), 16),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub at: Position,
@@ -66,10 +75,7 @@ pub struct Entry {
 /// `changes` as the entries that follow `after`.
 pub fn chain(after: &Position, changes: &[Change], time: u64) -> Vec<Entry> {
     let link = |at: &mut Position, change: &Change| {
-        *at = Position {
-            sequence: at.sequence + 1,
-            hash: digest(serde_json::to_vec(&(&at.hash, change)).unwrap_or_default(), 16),
-        };
+        *at = at.then(change);
         Some(Entry { at: at.clone(), time, change: change.clone() })
     };
     changes.iter().scan(after.clone(), link).collect()

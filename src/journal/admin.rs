@@ -40,6 +40,16 @@ impl Export {
         if !ends_right || export.entries.iter().try_fold(export.start.sequence, follows).is_none() {
             return Err(invalid("entries are missing or out of order".into()));
         }
+        // An edit would change what modules have already acted on, and no state could tell.
+        let befores = std::iter::once(&export.start).chain(export.entries.iter().map(|entry| &entry.at));
+        if let Some((entry, _)) =
+            export.entries.iter().zip(befores).find(|(entry, before)| before.then(&entry.change) != entry.at)
+        {
+            return Err(invalid(format!(
+                "entry {} was changed after the export; use an untouched copy",
+                entry.at.sequence
+            )));
+        }
         export.acknowledged.keys().try_for_each(|name| {
             format::check_name(name).map_err(|problem| invalid(format!("a consumer {problem}")))
         })?;

@@ -388,3 +388,14 @@ async fn a_journal_and_a_checkpoint_in_format_1_open() {
     assert_eq!(world.journal.acknowledged("slow").await.unwrap(), 3);
     assert_eq!(Export::parse(fixture["export"].to_string().as_bytes()).unwrap().entries.len(), 3);
 }
+
+#[tokio::test]
+async fn an_export_may_be_reformatted_but_not_edited() {
+    let mut world = story().await;
+    world.apply().await;
+    let mut export = serde_json::to_value(world.journal.export().await.unwrap()).unwrap();
+    assert_eq!(Export::parse(format!("\u{feff}{export:#}\r\n").as_bytes()).unwrap().entries.len(), 6);
+    export["entries"][1]["change"]["instance"]["port"] = 1.into();
+    let refusal = Export::parse(export.to_string().as_bytes()).err().unwrap().to_string();
+    assert!(refusal.contains("entry 2 was changed"), "{refusal}");
+}

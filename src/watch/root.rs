@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::config::{Condition, Driver, Source, TEMPLATE, Task};
 use crate::hcl_text::{Hcl, block, body};
+use crate::journal::Witness;
 
 pub const INPUT_FILE: &str = "inputs.auto.tfvars.json";
 /// The resource that keeps a witness of the task's journal in its state.
@@ -34,6 +35,16 @@ fn inputs(task: &Task) -> Vec<&'static str> {
 /// Only a map that must never shrink depends on its journal being the same one.
 pub fn keeps_witness(task: &Task) -> bool {
     task.watched().is_some_and(|services| services.view.event.is_some())
+}
+
+pub fn write_witness(witness: &Witness) -> String {
+    json!({ "format": 1, "id": witness.id, "at": witness.at }).to_string()
+}
+
+pub fn read_witness(text: &str) -> Result<Witness, String> {
+    let stored = serde_json::from_str::<Value>(text).ok().filter(|stored| stored["format"] == 1);
+    let witness = stored.and_then(|stored| serde_json::from_value(stored).ok());
+    witness.ok_or_else(|| format!("terraform_data.{WITNESS} in the state cannot be read; upgrade Sluice"))
 }
 
 /// `source` is the module's address from the root module's folder. `values` fills templates.
@@ -142,4 +153,17 @@ pub fn relative(folder: &Path, target: &Path) -> String {
         .chain(target.components().skip(shared))
         .collect();
     format!("./{}", path.display()).replace('\\', "/").replacen("./../", "../", 1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_witness_in_format_1_opens_and_a_newer_one_is_refused() {
+        let text = r#"{"at":{"hash":"415f8e23f2330681","sequence":6},"format":1,"id":"abc"}"#;
+        let witness = read_witness(text).unwrap();
+        assert_eq!((witness.at.sequence, write_witness(&witness).as_str()), (6, text));
+        assert!(read_witness(&text.replace(":1,", ":2,")).unwrap_err().contains("upgrade Sluice"));
+    }
 }

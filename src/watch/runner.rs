@@ -155,7 +155,7 @@ impl<'a> Runner<'a> {
         if let Some(terraform) = self.terraform.as_ref().filter(|_| self.applied.as_ref() != Some(&inputs.fingerprint))
         {
             if root::keeps_witness(task) {
-                inputs.variables[WITNESS] = json!(self.witness.insert(reading.stored.witness())).to_string().into();
+                inputs.variables[WITNESS] = root::write_witness(self.witness.insert(reading.stored.witness())).into();
             }
             (self.applied, self.shown) = (None, Some(inputs.shown));
             let mut turn = terraform.turn().await?;
@@ -206,7 +206,7 @@ impl<'a> Runner<'a> {
         }
         let mut inputs = inputs::gather(self.watcher, self.task, &reading, None).await?;
         if root::keeps_witness(self.task) {
-            inputs.variables[WITNESS] = json!(self.witness.clone().unwrap_or_default()).to_string().into();
+            inputs.variables[WITNESS] = root::write_witness(&self.witness.clone().unwrap_or_default()).into();
         }
         let mut turn = terraform.turn().await?;
         turn.write(INPUT_FILE, &inputs.variables.to_string())?;

@@ -11,7 +11,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::config::{Config, Driver};
-use super::root::{Root, WITNESS};
+use super::root::{Root, WITNESS, read_witness};
 use crate::journal::Witness;
 use crate::mirror;
 
@@ -90,7 +90,8 @@ impl Terraform {
         let path = self.folder.join("terraform.log");
         let log = fs::create_dir_all(&self.folder).and_then(|()| private().open(&path)).map_err(failed(&path))?;
         let mut announced = false;
-        while matches!(log.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+        // On Windows a lock would keep Terraform itself from writing; there the state's own lock has to do.
+        while cfg!(unix) && matches!(log.try_lock(), Err(fs::TryLockError::WouldBlock)) {
             if !std::mem::replace(&mut announced, true) {
                 tracing::info!("waiting for an earlier Terraform run in {}", self.folder.display());
             }
@@ -199,10 +200,6 @@ impl Turn<'_> {
             .flatten()
             .find(|resource| resource["name"] == WITNESS && resource["module"].is_null());
         let text = ours.and_then(|resource| resource["instances"][0]["attributes"]["input"]["value"].as_str());
-        text.map(|text| {
-            serde_json::from_str(text)
-                .map_err(|_| format!("terraform_data.{WITNESS} in the state cannot be read; upgrade Sluice"))
-        })
-        .transpose()
+        text.map(read_witness).transpose()
     }
 }
