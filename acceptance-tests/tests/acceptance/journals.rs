@@ -114,3 +114,31 @@ fn destroy_keeps_the_journal_unless_told_otherwise() {
     workspace.run(&["destroy", "-auto-approve"]).succeeds();
     assert_eq!(consul.get("kv/sluice?recurse"), Value::Null);
 }
+
+/// The fixture has the state and the export that the first release left after `a` came and went and `b` came.
+#[test]
+fn state_of_schema_version_1_keeps_its_events_its_ids_and_its_witness() {
+    let consul = Consul::start();
+    let workspace =
+        views(&consul, WEB, &[THREE_VIEWS[0], ("came", "event = \"register\"\nconsumer = \"c\""), THREE_VIEWS[2]]);
+    workspace.write(
+        "more.tf",
+        r#"resource "sluice_consul_event_ack" "c" {
+  checkpoint = sluice_consul_event_record.came.checkpoint
+  consumer   = "c"
+}
+resource "sluice_stable_ids" "ids" {
+  keys = keys(data.sluice_consul_service_events.now.services)
+}"#,
+    );
+    let fixture: Value = serde_json::from_str(include_str!("../../fixtures/events-version-1.json")).unwrap();
+    workspace.write("terraform.tfstate", &fixture["state"].to_string());
+    workspace.write("backup.json", &fixture["export"].to_string());
+    consul.register("web", "b");
+    workspace.plan().fails_with("is gone, though the state has seen 3 entries");
+
+    workspace.sluice(&["journal", "import", "test", "backup.json"]).succeeds();
+    assert_eq!(applied(&workspace), HISTORY);
+    assert_eq!(workspace.output("came_events"), "");
+    assert_eq!(workspace.instances("ids")[0]["attributes"]["ids"], serde_json::json!({ "b.n1.dc1": 2 }));
+}
