@@ -391,7 +391,7 @@ async fn a_journal_and_a_checkpoint_in_format_1_open() {
 
 #[tokio::test]
 async fn an_export_may_be_reformatted_but_not_edited() {
-    let mut world = story().await;
+    let world = story().await;
     world.apply().await;
     let mut export = serde_json::to_value(world.journal.export().await.unwrap()).unwrap();
     assert_eq!(Export::parse(format!("\u{feff}{export:#}\r\n").as_bytes()).unwrap().entries.len(), 6);
