@@ -70,9 +70,9 @@ fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// Readers see the old file or the new one, never half of one.
-fn replace(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    let draft = path.with_file_name(format!(".draft-{}", crate::text::random_id()));
+/// Readers see the old file or the new one, never half of one. The draft is made beside `neighbour`.
+fn replace(path: &Path, neighbour: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let draft = neighbour.with_file_name(format!(".draft-{}", crate::text::random_id()));
     let written = path
         .parent()
         .map_or(Ok(()), fs::create_dir_all)
@@ -83,15 +83,29 @@ fn replace(path: &Path, fill: impl FnOnce(&Path) -> io::Result<()>) -> io::Resul
 }
 
 fn write(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
-    replace(path, |draft| fs::write(draft, bytes))
+    replace(path, path, |draft| fs::write(draft, bytes))
 }
 
 /// Puts this very program into the unpacked mirror `root`.
 pub fn install(root: &Path, source: &Source) -> io::Result<PathBuf> {
     let (program, platform) = (env::current_exe()?, platform());
-    let target = source.folder(root).join(VERSION).join(&platform).join(source.executable(VERSION, &platform));
-    replace(&target, |draft| fs::hard_link(&program, draft).or_else(|_| fs::copy(&program, draft).map(drop)))?;
+    let package = source.folder(root).join(VERSION).join(&platform);
+    let target = package.join(source.executable(VERSION, &platform));
+    // A running Terraform hashes every file of the package, so it must never meet a draft there.
+    if !is_same_content(&program, &target).unwrap_or(false) {
+        replace(&target, &package, |draft| {
+            fs::hard_link(&program, draft).or_else(|_| fs::copy(&program, draft).map(drop))
+        })?;
+    }
     Ok(target)
+}
+
+fn is_same_content(one: &Path, other: &Path) -> io::Result<bool> {
+    let hash = |path| {
+        let mut hasher = Sha256::new();
+        io::copy(&mut fs::File::open(path)?, &mut hasher).map(|_| hasher.finalize())
+    };
+    Ok(hash(other)? == hash(one)?)
 }
 
 /// A mirror that Terraform and OpenTofu use with no configuration.
@@ -205,4 +219,23 @@ fn zip(files: &BTreeMap<String, Vec<u8>>) -> io::Result<Vec<u8>> {
         archive.write_all(bytes)?;
     }
     Ok(archive.finish()?.into_inner())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn installing_again_touches_nothing_unless_the_program_differs() {
+        let root = tempfile::tempdir().unwrap();
+        let target = install(root.path(), &Source::default()).unwrap();
+        let folders = || target.ancestors().skip(1).take(2);
+        folders().for_each(|folder| fs::File::open(folder).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap());
+        install(root.path(), &Source::default()).unwrap();
+        assert!(folders().all(|folder| folder.metadata().unwrap().modified().unwrap() == std::time::UNIX_EPOCH));
+
+        fs::remove_file(&target).and_then(|()| fs::write(&target, "an older build")).unwrap();
+        install(root.path(), &Source::default()).unwrap();
+        assert_eq!(target.metadata().unwrap().len(), env::current_exe().unwrap().metadata().unwrap().len());
+    }
 }
