@@ -56,7 +56,9 @@ impl Catalog<'_> {
         };
         let names: Vec<_> = match &self.selector.names {
             Names::Listed(names) => names.iter().collect(),
-            pattern => listed.value.keys().chain(&self.known).filter(|name| pattern.contain(name)).collect(),
+            Names::Matching(pattern) => {
+                listed.value.keys().chain(&self.known).filter(|name| pattern.is_match(name)).collect()
+            }
         };
         let (names, odd): (Vec<_>, Vec<_>) = names.into_iter().partition(|name| is_addressable(name));
         seen.warnings.extend(

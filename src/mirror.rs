@@ -132,8 +132,7 @@ impl Release {
             (self.source.executable(&self.version, platform), fs::read(binary).map_err(at(binary))?),
             ("LICENSE".into(), include_bytes!("../LICENSE").to_vec()),
         ]);
-        let listing: String = files.iter().map(|(name, bytes)| format!("{}  {name}\n", digest(bytes, 64))).collect();
-        let contents = format!("h1:{}", BASE64_STANDARD.encode(Sha256::digest(listing)));
+        let contents = format!("h1:{}", BASE64_STANDARD.encode(Sha256::digest(checksums(&files))));
 
         let (folder, name) = (self.source.folder(&self.out.join("mirror")), format!("{}_{platform}.zip", self.stem()));
         let (version_file, index_file) = (folder.join(format!("{}.json", self.version)), folder.join("index.json"));
@@ -176,9 +175,14 @@ impl Release {
         let sums = folder.join(format!("{}_SHA256SUMS", self.stem()));
         // A signature of the earlier list would no longer match.
         _ = fs::remove_file(signature_of(&sums));
-        write(&sums, String::from_iter(files.iter().map(|(name, bytes)| format!("{}  {name}\n", digest(bytes, 64)))))?;
+        write(&sums, checksums(&files))?;
         Ok(sums)
     }
+}
+
+/// As `sha256sum` prints them.
+fn checksums(files: &BTreeMap<String, Vec<u8>>) -> String {
+    files.iter().map(|(name, bytes)| format!("{}  {name}\n", digest(bytes, 64))).collect()
 }
 
 fn signature_of(sums: &Path) -> PathBuf {

@@ -47,11 +47,8 @@ impl Settings {
     }
 
     pub fn flag(&self, name: &str) -> Result<Option<bool>, String> {
-        let parse = |text: &str| match text.to_lowercase().as_str() {
-            "1" | "t" | "true" => Ok(true),
-            "0" | "f" | "false" => Ok(false),
-            _ => Err(format!("{name} is {text:?}; it must be true or false")),
-        };
+        let parse =
+            |text: &str| crate::text::flag(text).ok_or_else(|| format!("{name} is {text:?}; it must be true or false"));
         self.text(name).map(parse).transpose()
     }
 

@@ -1,4 +1,4 @@
-//! Text that several layers make or read: fingerprints, durations, error chains and files.
+//! Text that several layers make or read: fingerprints, durations, flags, error chains and files.
 
 use std::time::Duration;
 
@@ -21,6 +21,15 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     const CENTURY: Duration = Duration::from_secs(100 * 366 * 86_400);
     let parsed = humantime::parse_duration(text).ok().filter(|duration| *duration <= CENTURY);
     parsed.ok_or_else(|| format!("is {text:?}; it must be a duration such as \"500ms\", \"30s\" or \"1h30m\""))
+}
+
+/// A boolean as Go programs such as Consul and Traefik read it.
+pub fn flag(text: &str) -> Option<bool> {
+    match text.to_lowercase().as_str() {
+        "1" | "t" | "true" => Some(true),
+        "0" | "f" | "false" => Some(false),
+        _ => None,
+    }
 }
 
 /// An error with its causes, which HTTP clients keep out of the first line.

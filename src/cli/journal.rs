@@ -133,8 +133,7 @@ async fn list(journals: Vec<Journal>) -> Outcome<String> {
 }
 
 async fn show(journal: &Journal, last: u64) -> Outcome<String> {
-    journal.existing().await?;
-    let loaded = journal.load().await?;
+    let loaded = journal.load_existing().await?;
     let head = &loaded.stored.head;
     let mut report = format!(
         "{}: at entry {}, {} instances registered\n",

@@ -26,18 +26,6 @@ pub struct Selector {
     pub marking: Marking,
 }
 
-impl Names {
-    /// Consul ignores case when it looks a name up.
-    pub fn contain(&self, name: &str) -> bool {
-        match self {
-            Self::Listed(names) => {
-                names.iter().any(|own| own == name) || names.iter().any(|own| own.to_lowercase() == name.to_lowercase())
-            }
-            Self::Matching(pattern) => pattern.is_match(name),
-        }
-    }
-}
-
 impl Selector {
     pub fn of(names: Names) -> Self {
         Self { names, scope: Scope::default(), filter: None, canaries: None, marking: Marking::default() }
@@ -45,8 +33,11 @@ impl Selector {
 
     /// Whether an instance of a service that was looked up is selected, `filter` aside.
     pub fn takes(&self, instance: &Instance) -> bool {
-        (matches!(self.names, Names::Listed(_)) || self.names.contain(&instance.name))
-            && self.canaries.is_none_or(|wanted| self.marking.is_canary(instance) == wanted)
+        let named = match &self.names {
+            Names::Listed(_) => true,
+            Names::Matching(pattern) => pattern.is_match(&instance.name),
+        };
+        named && self.canaries.is_none_or(|wanted| self.marking.is_canary(instance) == wanted)
     }
 
     /// Equal for selectors that select the same.

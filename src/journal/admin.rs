@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::write::ATTEMPTS;
-use super::{Error, Journal, Store, Stored};
+use super::{Error, Journal, Loaded, Store, Stored};
 use crate::consul::Operation;
 use crate::events::entry::{Change, Entry, Kind, Known, Origin, Position};
 use crate::events::format::{self, Blob, Head};
@@ -69,9 +69,15 @@ pub async fn list(store: Arc<dyn Store>) -> Result<Vec<Journal>, Error> {
 
 impl Journal {
     pub async fn existing(&self) -> Result<Stored, Error> {
-        let missing =
-            || Error::Invalid(format!("there is no journal {:?}; `journal list` shows those that exist", self.name));
-        Some(self.head().await?).filter(Stored::exists).ok_or_else(missing)
+        Some(self.head().await?).filter(Stored::exists).ok_or_else(|| self.missing())
+    }
+
+    pub async fn load_existing(&self) -> Result<Loaded, Error> {
+        Some(self.load().await?).filter(|loaded| loaded.stored.exists()).ok_or_else(|| self.missing())
+    }
+
+    fn missing(&self) -> Error {
+        Error::Invalid(format!("there is no journal {:?}; `journal list` shows those that exist", self.name))
     }
 
     pub async fn consumers(&self) -> Result<BTreeMap<String, u64>, Error> {
@@ -85,8 +91,7 @@ impl Journal {
     pub async fn export(&self) -> Result<Export, Error> {
         // Read first, so that no acknowledgement is ahead of the entries.
         let acknowledged = self.consumers().await?;
-        self.existing().await?;
-        let loaded = self.load().await?;
+        let loaded = self.load_existing().await?;
         let head = loaded.stored.head;
         let (past, entries) = self.history(&head).await?;
         let start = head.start();
@@ -148,8 +153,7 @@ impl Journal {
     pub async fn forget(&self, before: u64, force: bool) -> Result<usize, Error> {
         let handled = self.consumers().await?.into_values().min().filter(|_| !force).unwrap_or(u64::MAX);
         for _ in 0..ATTEMPTS {
-            self.existing().await?;
-            let mut loaded = self.load().await?;
+            let mut loaded = self.load_existing().await?;
             let (mut past, mut entries) = self.history(&loaded.stored.head).await?;
             entries.truncate(
                 entries.iter().take_while(|entry| entry.time <= before && entry.at.sequence <= handled).count(),
@@ -159,10 +163,8 @@ impl Journal {
                 continue;
             }
             entries.iter().for_each(|entry| past.absorb(entry));
-            let (blob, head) = (self.put_blob(&past, &last.at).await?, loaded.stored.head.clone());
-            let old = Vec::from_iter(head.past.as_ref().map(|old| self.drop_blob(old)));
-            if !self.swap(&mut loaded.stored, Head { past: Some(blob.clone()), ..head }, old).await? {
-                self.store.transact(vec![self.drop_blob(&blob)]).await?;
+            let blob = self.put_blob(&past, &last.at).await?;
+            if !self.swap_blob(&mut loaded.stored, blob, |head| &mut head.past).await? {
                 continue;
             }
             let buckets = format::bucket_of(entries[0].at.sequence)..format::bucket_of(last.at.sequence + 1);

@@ -49,6 +49,13 @@ pub enum Error {
     Invalid(String),
 }
 
+impl Error {
+    /// The message, with the journal's name in the command that it suggests.
+    pub fn about(&self, journal: &str) -> String {
+        self.to_string().replace("resync JOURNAL", &format!("resync {journal}"))
+    }
+}
+
 #[derive(Clone)]
 pub struct Journal {
     store: Arc<dyn Store>,

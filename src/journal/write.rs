@@ -126,12 +126,24 @@ impl Journal {
     /// False if another writer was first; then it takes the snapshot.
     pub(super) async fn take_snapshot(&self, stored: &mut Stored, known: &Known) -> Result<bool, Error> {
         let blob = Blob { size: known.instances.len() as u64, ..self.put_blob(known, &stored.head.end).await? };
-        let old = Vec::from_iter(stored.head.snapshot.as_ref().map(|old| self.drop_blob(old)));
-        let taken = self.swap(stored, Head { snapshot: Some(blob.clone()), ..stored.head.clone() }, old).await?;
-        if !taken {
+        self.swap_blob(stored, blob, |head| &mut head.snapshot).await
+    }
+
+    /// Puts `blob` in its `place` in the head and drops the one that was there. If another writer was first, it drops
+    /// `blob` instead and returns false.
+    pub(super) async fn swap_blob(
+        &self,
+        stored: &mut Stored,
+        blob: Blob,
+        place: fn(&mut Head) -> &mut Option<Blob>,
+    ) -> Result<bool, Error> {
+        let mut head = stored.head.clone();
+        let old = place(&mut head).replace(blob.clone()).map(|old| self.drop_blob(&old));
+        let swapped = self.swap(stored, head, Vec::from_iter(old)).await?;
+        if !swapped {
             self.store.transact(vec![self.drop_blob(&blob)]).await?;
         }
-        Ok(taken)
+        Ok(swapped)
     }
 
     pub(super) async fn put_blob<T: Serialize + Sync>(&self, value: &T, at: &Position) -> Result<Blob, Error> {
@@ -145,7 +157,7 @@ impl Journal {
         Ok(blob)
     }
 
-    pub(super) fn drop_blob(&self, blob: &Blob) -> Operation {
+    fn drop_blob(&self, blob: &Blob) -> Operation {
         Operation::DeleteTree(self.key(&format!("blobs/{}/", blob.id)))
     }
 

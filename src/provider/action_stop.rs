@@ -3,8 +3,9 @@
 use async_trait::async_trait;
 
 use super::Sluice;
+use super::job_plan::{forbidden, unreadable};
 use super::job_target::Target;
-use crate::plugin::{Action, Attr, Call, Diagnostic, Result};
+use crate::plugin::{Action, Attr, Call, Result};
 
 pub struct Stop;
 
@@ -22,18 +23,8 @@ impl Action<Sluice> for Stop {
         if !call.provider.knows_azure() {
             return Ok(());
         }
-        let live = call
-            .provider
-            .job(id)
-            .await?
-            .find()
-            .await
-            .map_err(|error| Diagnostic::error("Cannot read the job", error))?;
-        if live.is_some_and(|live| live.state().is_running()) {
-            Err(Diagnostic::error("The job may not be stopped", problem))
-        } else {
-            Ok(())
-        }
+        let live = call.provider.job(id).await?.find().await.map_err(unreadable)?;
+        if live.is_some_and(|live| live.state().is_running()) { Err(forbidden(problem)) } else { Ok(()) }
     }
 
     async fn invoke(call: &mut Call<Sluice>, target: Target) -> Result<()> {

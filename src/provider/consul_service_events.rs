@@ -80,12 +80,7 @@ impl From<Event> for Unacknowledged {
 }
 
 pub fn journal_error(name: &str) -> impl Fn(journal::Error) -> Diagnostic {
-    move |error| {
-        Diagnostic::error(
-            format!("Cannot use the journal {name:?}"),
-            error.to_string().replace("resync JOURNAL", &format!("resync {name}")),
-        )
-    }
+    move |error| Diagnostic::error(format!("Cannot use the journal {name:?}"), error.about(name))
 }
 
 impl ServiceEvents {

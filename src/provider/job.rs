@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::job_plan::{self, id_of, policy_of, target};
+use super::job_plan::{self, id_of, policy_of, target, unreadable};
 use super::job_schema::{JobModel, MarkerSeen, Memory};
 use super::job_target::context;
 use super::{Sluice, duration};
@@ -50,7 +50,6 @@ impl Resource<Sluice> for Job {
         if !call.provider.knows_azure() {
             return Ok(Some(state));
         }
-        let failed = |error: Error| Diagnostic::error("Cannot read the job", error);
         let mut memory = call.private.get::<Memory>()?;
         let cx = context(call, id_of(&state)?, memory.holder.clone(), &Attr::Null).await?;
         let limit =
@@ -58,7 +57,7 @@ impl Resource<Sluice> for Job {
         let found = tokio::time::timeout(limit, cx.client.find())
             .await
             .unwrap_or(Err(Error::TimedOut("reading the job".into())));
-        let Some(live) = found.map_err(failed)? else { return Ok(None) };
+        let Some(live) = found.map_err(unreadable)? else { return Ok(None) };
 
         let spec = if memory.adopting { adopt } else { observe }(&cx.client.id, &state.spec(), &live);
         if std::mem::take(&mut memory.adopting) {
@@ -67,7 +66,7 @@ impl Resource<Sluice> for Job {
             };
             memory.unclaimed = FAMILIES.iter().flat_map(|family| names(family.name)).collect();
         }
-        let unfinished = cx.unfinished(&live).map_err(failed)?;
+        let unfinished = cx.unfinished(&live).map_err(unreadable)?;
         let tag =
             live.marker_tag().filter(|tag| !live.state().is_running() || memory.stuck_marker.as_deref() != Some(tag));
         memory.marker = (unfinished.is_some() || tag.is_some()).then(|| MarkerSeen {

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::Sluice;
+use super::job_plan::unreadable;
 use super::job_schema::{declare, shape};
 use crate::model;
 use crate::plugin::{Attribute, Call, DataSource, Declaration, Declared, Diagnostic, Result, Shape, computed};
@@ -70,14 +71,13 @@ impl DataSource<Sluice> for JobData {
         let address = config.settings.to_json(&Value::Null);
         let text = |name: &str| address[name].as_str().unwrap_or_default();
         let client = call.provider.job(call.provider.job_id(text("resource_group_name"), text("name"))?).await?;
-        let live =
-            client.find().await.map_err(|error| Diagnostic::error("Cannot read the job", error))?.ok_or_else(|| {
-                Diagnostic::error(
-                    "No such job",
-                    format!("{} does not exist. Check name and resource_group_name.", client.id),
-                )
-                .at("name")
-            })?;
+        let live = client.find().await.map_err(unreadable)?.ok_or_else(|| {
+            Diagnostic::error(
+                "No such job",
+                format!("{} does not exist. Check name and resource_group_name.", client.id),
+            )
+            .at("name")
+        })?;
         let property = |name| live.property(name).map(String::from).into();
         let kinds = |family: &Family| -> BTreeMap<_, _> {
             live.children(family.name).map(|(name, child)| (name.into(), family.recognise(child).name.into())).collect()

@@ -6,7 +6,7 @@ use crate::plugin::{Attr, Call, Diagnostic, Plan, Result};
 use crate::stream_analytics::change::{self, Change, Step};
 use crate::stream_analytics::field::Class;
 use crate::stream_analytics::policy::Policy;
-use crate::stream_analytics::{JobId, Spec, State};
+use crate::stream_analytics::{Error, JobId, Spec, State};
 
 pub fn id_of(state: &JobModel) -> Result<JobId> {
     state.id.text().unwrap_or_default().parse().map_err(|problem| Diagnostic::invalid("id", problem))
@@ -28,7 +28,11 @@ fn is_running(state: &JobModel) -> bool {
     state.job_state.get().is_some_and(|state| State(state).is_running())
 }
 
-fn forbidden(problem: String) -> Diagnostic {
+pub fn unreadable(error: Error) -> Diagnostic {
+    Diagnostic::error("Cannot read the job", error)
+}
+
+pub fn forbidden(problem: String) -> Diagnostic {
     Diagnostic::error("The job may not be stopped", problem)
 }
 

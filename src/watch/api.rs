@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::net::TcpListener;
 
-use super::status::Status;
+use super::status::{STATUSES, Status};
 
 type Shared = State<Arc<Status>>;
 
@@ -45,11 +45,7 @@ fn tasks(State(status): Shared, Query(options): Query<Options>, name: Option<Str
     if options.include.as_ref().is_some_and(|include| include != "events") {
         return error(StatusCode::BAD_REQUEST, "include must be \"events\"");
     }
-    if options
-        .status
-        .as_deref()
-        .is_some_and(|wanted| !["successful", "errored", "critical", "unknown"].contains(&wanted))
-    {
+    if options.status.as_deref().is_some_and(|wanted| !STATUSES.contains(&wanted)) {
         return error(StatusCode::BAD_REQUEST, "status must be successful, errored, critical or unknown");
     }
     let mut tasks = status.tasks(options.include.is_some());

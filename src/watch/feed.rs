@@ -179,11 +179,7 @@ pub async fn follow_services(
             let (link, task) = (follower.link, follower.task);
             match &outcome {
                 Err(journal::Error::Busy) => {}
-                Err(error) => link.publish(
-                    watcher,
-                    task,
-                    Err(error.to_string().replace("resync JOURNAL", &format!("resync {}", follower.journal.name))),
-                ),
+                Err(error) => link.publish(watcher, task, Err(error.about(&follower.journal.name))),
                 Ok((reading, is_news)) => {
                     link.publish(watcher, task, Ok(reading.clone()));
                     is_news.then(|| link.note_change(at));

@@ -50,7 +50,8 @@ pub async fn gather(
             inputs.shown = services.values().map(|instance| instance.identity()).collect();
             inputs.held_from = held_from;
             let value = objects(&services, condition);
-            ("services", Some(value.clone()), value.to_string())
+            let trigger = value.to_string();
+            ("services", Some(value), trigger)
         }
         Condition::Schedule(_) => ("", None, crate::text::random_id()),
         other => {

@@ -146,10 +146,7 @@ impl<'a> Runner<'a> {
         }
         // Changes from here on belong to the next run.
         self.link.burst.send_replace(None);
-        let (reading, journal) = (self.reading()?, watcher.journal(&task.name));
-        if let Some(witness) = &self.witness {
-            journal.verify(&reading.stored, witness).await.map_err(|error| self.explain(error))?;
-        }
+        let (reading, journal) = (self.verified_reading().await?, watcher.journal(&task.name));
         let mut inputs = inputs::gather(watcher, task, &reading, self.shown.as_ref()).await?;
 
         if let Some(terraform) = self.terraform.as_ref().filter(|_| self.applied.as_ref() != Some(&inputs.fingerprint))
@@ -183,6 +180,15 @@ impl<'a> Runner<'a> {
         Ok(if inputs.held_from.is_some() { Ran::Holding } else { Ran::Fully })
     }
 
+    /// The latest look, if its journal still holds all that the task's state has seen.
+    async fn verified_reading(&self) -> Result<Reading, String> {
+        let (reading, journal) = (self.reading()?, self.watcher.journal(&self.task.name));
+        if let Some(witness) = &self.witness {
+            journal.verify(&reading.stored, witness).await.map_err(|error| self.explain(error))?;
+        }
+        Ok(reading)
+    }
+
     fn explain(&self, error: journal::Error) -> String {
         let way_on = format!(
             "; or, to go on from what is there, run `terraform state rm terraform_data.{WITNESS}` in {} and restart",
@@ -196,14 +202,7 @@ impl<'a> Runner<'a> {
         self.until_ready().await?;
         let _slot = self.watcher.slots.acquire().await;
         let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
-        let (terraform, reading) = (self.prepare(folder.path()).await?, self.reading()?);
-        if let Some(witness) = &self.witness {
-            self.watcher
-                .journal(&self.task.name)
-                .verify(&reading.stored, witness)
-                .await
-                .map_err(|error| self.explain(error))?;
-        }
+        let (terraform, reading) = (self.prepare(folder.path()).await?, self.verified_reading().await?);
         let mut inputs = inputs::gather(self.watcher, self.task, &reading, None).await?;
         if root::keeps_witness(self.task) {
             inputs.variables[WITNESS] = root::write_witness(&self.witness.clone().unwrap_or_default()).into();

@@ -11,6 +11,7 @@ use super::config::Task;
 
 /// As many as CTS keeps.
 const KEPT_RUNS: usize = 5;
+pub const STATUSES: [&str; 4] = ["successful", "errored", "critical", "unknown"];
 
 #[derive(Default)]
 pub struct Record {
@@ -82,10 +83,8 @@ impl Status {
     pub fn overall(&self) -> Value {
         let records = self.records();
         let count = |wanted: &dyn Fn(&Record) -> bool| records.values().filter(|record| wanted(record)).count();
-        let status: Value = ["successful", "errored", "critical", "unknown"]
-            .into_iter()
-            .map(|status| (status, count(&|record| record.status() == status)))
-            .collect();
+        let status: Value =
+            STATUSES.into_iter().map(|status| (status, count(&|record| record.status() == status))).collect();
         json!({ "task_summary": { "status": status, "enabled": { "true": count(&|r| r.enabled), "false": count(&|r| !r.enabled) } } })
     }
 

@@ -218,8 +218,9 @@ fn merge(all: &[&Declared], header: &Header) -> Value {
             let users: Vec<_> =
                 declared.routers.iter().filter(|(_, router)| text(&router["service"]) == service).map(Some).collect();
             for user in if users.is_empty() { vec![None] } else { users } {
-                services.add(&declared.wanted(service), pool(declared, user, options));
-                members.push((declared.wanted(service), pool(declared, user, options), options, server));
+                let (wanted, signature) = (declared.wanted(service), pool(declared, user, options));
+                services.add(&wanted, signature.clone());
+                members.push((wanted, signature, options, server));
             }
         }
     }

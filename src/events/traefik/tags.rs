@@ -38,11 +38,7 @@ pub fn parse(tags: &[String]) -> Result<Option<Value>, String> {
 }
 
 fn flag(text: &str) -> Result<bool, String> {
-    match text.to_lowercase().as_str() {
-        "true" | "t" | "1" => Ok(true),
-        "false" | "f" | "0" => Ok(false),
-        _ => Err("must be true or false".into()),
-    }
+    crate::text::flag(text).ok_or_else(|| "must be true or false".into())
 }
 
 fn insert(document: &mut Value, path: &[&str], text: &str) -> Result<(), String> {

@@ -11,8 +11,9 @@ const MARKDOWN: i32 = proto::StringKind::Markdown as i32;
 
 pub fn decode(value: Option<proto::DynamicValue>) -> Result<Value> {
     let value = value.unwrap_or_default();
-    match value.msgpack.concat() {
-        packed if !packed.is_empty() => msgpack::decode(&packed).map_err(unreadable),
+    // What was received is in one piece.
+    match &value.msgpack[..] {
+        [packed] if !packed.is_empty() => msgpack::decode(packed).map_err(unreadable),
         _ if !value.json.is_empty() => json(&value.json).map(|json| Value::from(&json)),
         _ => Ok(Value::Null),
     }

@@ -74,6 +74,10 @@ fn scope(block: &mut Block) -> Read<Scope> {
     })
 }
 
+fn read_regexp(block: &mut Block) -> Read<Option<Regex>> {
+    block.take("regexp", |node| selector::regexp(node.to_json().as_str().ok_or("must be text")?))
+}
+
 /// The condition, and whether its data is also the module's input.
 pub fn read(mut block: Block, named: Option<&Services>) -> Read<(Condition, bool)> {
     block.rename("source_includes_var", "use_as_module_input");
@@ -96,8 +100,7 @@ pub fn read(mut block: Block, named: Option<&Services>) -> Read<(Condition, bool
                 Names::Matching(_) => None,
             });
             let regexp =
-                block.take("regexp", |node| selector::regexp(node.to_json().as_str().ok_or("must be text")?))?;
-            let regexp = regexp.or(listed).ok_or_else(|| block.at.error("catalog-services needs regexp"))?;
+                read_regexp(&mut block)?.or(listed).ok_or_else(|| block.at.error("catalog-services needs regexp"))?;
             Condition::CatalogServices(ServiceList {
                 regexp,
                 scope: scope(&mut block)?,
@@ -136,7 +139,7 @@ fn services(selector: Selector, meta: Meta) -> Services {
 
 pub fn read_services(block: &mut Block) -> Read<Services> {
     let listed = block.list("names", selector::check_service_name)?;
-    let names = match block.take("regexp", |node| selector::regexp(node.to_json().as_str().ok_or("must be text")?))? {
+    let names = match read_regexp(block)? {
         Some(pattern) if listed.is_empty() => Names::Matching(pattern),
         None if !listed.is_empty() => Names::Listed(listed),
         _ => return Err(block.at.error("services needs either names or regexp")),
