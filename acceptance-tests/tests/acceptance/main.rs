@@ -16,6 +16,7 @@ mod live;
 mod recordings;
 mod recovery;
 mod release;
+mod released;
 mod scale;
 mod sign_in;
 mod sweep;
