@@ -28,10 +28,14 @@ pub fn for_step(step: &Step, spec: &Spec, live: &Live) -> Request {
         Step::Settings(names) => {
             let fields: Vec<_> = job::FIELDS.iter().filter(|field| names.contains(&field.name)).copied().collect();
             let mut body = json!({});
-            if names.contains(&"stream_analytics_cluster_id") {
-                set(&mut body, "/properties/cluster", json!({}));
-            }
             codec::write(&fields, spec, &mut body, job::BASE);
+            if names.contains(&"stream_analytics_cluster_id") {
+                set(
+                    &mut body,
+                    "/properties/cluster/id",
+                    spec["stream_analytics_cluster_id"].as_str().unwrap_or_default().into(),
+                );
+            }
             request(Method::Patch, &[], Some(body))
         }
         Step::Transformation => {
