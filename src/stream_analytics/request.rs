@@ -63,7 +63,8 @@ fn settings(spec: &Spec, live: &Live) -> Value {
     let transformation = writable(&live.document["properties"]["transformation"]["properties"]);
     document["properties"]["transformation"] =
         json!({ "name": live.transformation_name(), "properties": transformation });
-    for dropped in ["jobId", "jobState", "provisioningState", "createdDate", "lastOutputEventTime", "cluster"] {
+    let of_the_run = ["outputStartMode", "outputStartTime", "lastOutputEventTime"];
+    for dropped in ["jobId", "jobState", "provisioningState", "createdDate", "cluster"].into_iter().chain(of_the_run) {
         set(&mut document, &format!("/properties/{dropped}"), Value::Null);
     }
     codec::write(job::FIELDS, spec, &mut document, job::BASE);
