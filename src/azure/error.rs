@@ -33,6 +33,12 @@ impl Error {
         if let Self::Answered { status, .. } = self { Some(*status) } else { None }
     }
 
+    /// The thing does not exist. Other 404s stand for a wrong tenant or a retired API version.
+    pub fn is_gone(&self) -> bool {
+        let means_gone = |code: &str| ["ResourceNotFound", "ResourceGroupNotFound", "NotFound"].contains(&code);
+        matches!(self, Self::Answered { status: 404, code, .. } if means_gone(code))
+    }
+
     /// Azure said no, so the request changed nothing.
     pub fn is_refusal(&self) -> bool {
         self.status().is_some_and(|status| (400..500).contains(&status) && status != 408)

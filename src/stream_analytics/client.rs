@@ -30,8 +30,7 @@ impl Client {
                 Ok(Some(Live { document: reply.body, etag: reply.etag }))
             }
             Ok(_) => Err(azure::Error::NoAnswer("the answer is not a job".into())),
-            // A subscription that is not found is a wrong tenant, not a deleted job.
-            Err(azure::Error::Answered { status: 404, code, .. }) if code != "SubscriptionNotFound" => Ok(None),
+            Err(error) if error.is_gone() => Ok(None),
             Err(error) => Err(error),
         };
         outcome.map_err(Error::during("reading the job"))
@@ -56,7 +55,7 @@ impl Client {
     pub(super) async fn send(&self, request: &Request, precondition: Precondition<'_>) -> Result<(), azure::Error> {
         let url = self.arm.url(self.id.segments().into_iter().chain(request.path.iter().map(String::as_str)), PREVIEW);
         match self.arm.send(request.method, url, request.body.as_ref(), precondition).await {
-            Err(error) if request.method == Method::Delete && error.status() == Some(404) => Ok(()),
+            Err(error) if request.method == Method::Delete && error.is_gone() => Ok(()),
             reply => self.arm.finish(reply?).await,
         }
     }
