@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use acceptance_tests::simulator::{Effect, Fault, Server, Settings};
+use acceptance_tests::simulator::{Effect, Fault, Server, Settings, Switches};
 use clap::Parser;
 
 /// Simulates Azure Stream Analytics on loopback. Prints the variables that point Terraform at it, then logs each
@@ -50,7 +50,7 @@ fn main() -> std::io::Result<()> {
             start_takes,
             stop_takes,
             start_fails_on,
-            live_tags: !no_live_tags,
+            switches: Switches { live_tags: !no_live_tags, ..Switches::default() },
             ..Settings::default()
         };
         azure.faults = fault;

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use acceptance_tests::consul::Consul;
 use acceptance_tests::process::Finished;
-use acceptance_tests::simulator::Server;
+use acceptance_tests::simulator::{Delivery, Server};
 use acceptance_tests::workspace::Workspace;
 
 fn main() {
@@ -54,6 +54,10 @@ fn job(tell: &dyn Fn(&str)) {
         job.last_downtime.unwrap_or_default()
     ));
     tell(&format!("terraform plan: {}", summary(&workspace.plan().succeeds())));
+    let Delivery { written, skipped, doubled, longest_pause } = azure().job("telemetry").delivery();
+    tell(&format!(
+        "events: {written} written, {skipped} skipped, {doubled} written twice; output paused for {longest_pause:.1?}"
+    ));
 }
 
 fn events(tell: &dyn Fn(&str)) {

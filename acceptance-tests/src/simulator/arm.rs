@@ -34,7 +34,11 @@ impl Azure {
             return Err(Response::arm_error(404, "SubscriptionNotFound", "The subscription could not be found."));
         }
         if !["2020-03-01", PREVIEW].contains(&version.as_str()) {
-            return Err(Response::arm_error(400, "InvalidApiVersionParameter", "The api-version is invalid."));
+            return Err(Response::arm_error(
+                404,
+                "InvalidResourceType",
+                "The resource type could not be found for that api version.",
+            ));
         }
         if !request.body.is_empty() && !request.json().is_object() {
             return Err(Response::arm_error(400, "InvalidRequestContent", "The body is not a JSON object."));
@@ -84,17 +88,21 @@ impl Azure {
         let (Some(location), true) = (body["location"].as_str(), body["properties"]["sku"].is_object()) else {
             return Err(Response::bad_request("'location' and 'properties.sku' are required."));
         };
-        let mut job = existing.cloned().unwrap_or_default();
+        let mut job = existing.cloned().unwrap_or_else(|| Job::new(&self.settings));
+        let starts = existing.is_none() || self.settings.switches.put_starts_job;
         let old = std::mem::take(&mut job.document);
         job.document = json!({
             "id": format!("/subscriptions/{SUBSCRIPTION}/resourceGroups/{group}/providers/Microsoft.StreamAnalytics/streamingjobs/{name}"),
             "name": name,
             "type": "Microsoft.StreamAnalytics/streamingjobs",
             "location": documents::display_location(location),
-            "properties": { "jobId": guid(), "jobState": "Created", "createdDate": timestamp(), "provisioningState": "Succeeded" },
+            "properties": { "jobId": guid(), "jobState": "Created", "createdDate": timestamp(job.now()), "provisioningState": "Succeeded" },
         });
-        for kept in READ_ONLY.into_iter().filter(|kept| !old["properties"][kept].is_null()) {
+        for kept in RUN_PROPERTIES.into_iter().filter(|kept| !old["properties"][kept].is_null()) {
             job.document["properties"][kept] = old["properties"][kept].clone();
+        }
+        if self.settings.switches.put_clears_last_output {
+            job.forget_output();
         }
         job.children.clear();
         for family in FAMILIES.into_iter().chain(["transformations"]) {
@@ -108,14 +116,23 @@ impl Azure {
                 job.add_child(family, child["name"].as_str().unwrap_or("Transformation"), properties);
             }
         }
+        let start = json!({
+            "outputStartMode": body["properties"]["outputStartMode"],
+            "outputStartTime": body["properties"]["outputStartTime"],
+        });
         write_settings(&mut job, body, &old["identity"], &self.settings)?;
+        // The specification has `outputStartMode` in a PUT for starting the job at once.
+        if starts && start["outputStartMode"].is_string() {
+            job.start(start)?;
+        }
         let response = Response::ok(job.show("inputs,outputs,functions,transformation")).with("etag", &job.etag);
         self.jobs.insert(key, job);
         Ok(response)
     }
 }
 
-const READ_ONLY: [&str; 7] = [
+/// What says which job this is and how it last ran. It is no setting, so a write does not store it.
+const RUN_PROPERTIES: [&str; 7] = [
     "jobId",
     "jobState",
     "createdDate",
@@ -174,11 +191,8 @@ fn write_settings(job: &mut Job, mut body: Value, old_identity: &Value, settings
     if let Some(properties) = body["properties"].as_object_mut() {
         properties.retain(|name, _| {
             let name = name.as_str();
-            !READ_ONLY.contains(&name) && !FAMILIES.contains(&name) && !["transformation", "etag"].contains(&name)
+            !RUN_PROPERTIES.contains(&name) && !FAMILIES.contains(&name) && !["transformation", "etag"].contains(&name)
         });
-        if properties.get("cluster").is_some_and(Value::is_object) {
-            job.document["properties"]["cluster"] = Value::Null;
-        }
     }
     merge(&mut job.document["properties"], &body["properties"]);
     documents::fill_job(&mut job.document["properties"]);
@@ -195,9 +209,9 @@ struct JobCall<'a> {
 
 impl JobCall<'_> {
     fn route(mut self, path: &[&str], child_name: &str) -> Outcome {
-        let (body, settings) = (self.request.json(), self.settings);
+        let body = self.request.json();
         let operation = match (self.request.method.as_str(), path) {
-            ("GET", []) => return Ok(self.shown(&self.request.query("$expand").unwrap_or_default())),
+            ("GET", []) => return Ok(self.get()),
             ("PATCH", []) => return self.patch(body),
             ("GET", [.., "operationresults", id]) => return self.poll(id),
             ("GET", [family]) if FAMILIES.contains(family) => {
@@ -206,9 +220,9 @@ impl JobCall<'_> {
             (_, [family, _]) if FAMILIES.contains(family) || *family == "transformations" => {
                 return self.child(family, child_name, body);
             }
-            ("POST", ["start"]) => self.job.start(body, settings)?,
-            ("POST", ["stop"]) => self.job.stop(settings)?,
-            ("POST", ["scale"]) => self.job.scale(&body["streamingUnits"], settings)?,
+            ("POST", ["start"]) => self.job.start(body)?,
+            ("POST", ["stop"]) => self.job.stop()?,
+            ("POST", ["scale"]) => self.job.scale(&body["streamingUnits"])?,
             ("POST", ["functions", _, "test"]) => {
                 let error = json!({ "code": "BadRequest", "message": "JavaScript functions cannot be tested.", "details": null });
                 self.job.begin(Duration::ZERO, Response::ok(json!({ "status": "TestFailed", "error": error })))
@@ -226,10 +240,19 @@ impl JobCall<'_> {
         Response::ok(self.job.show(expand)).with("etag", &self.job.etag)
     }
 
+    /// A job that has run points at the operation that started it.
+    fn get(&self) -> Response {
+        let shown = self.shown(&self.request.query("$expand").unwrap_or_default());
+        match &self.job.last_start {
+            Some(operation) => shown.with("azure-asyncoperation", self.operation_url(operation)),
+            None => shown,
+        }
+    }
+
     fn patch(&mut self, body: Value) -> Outcome {
         check_etag(self.request, Some(&self.job.etag))?;
         let tags_alone = body.as_object().is_some_and(|fields| fields.keys().all(|name| name == "tags"));
-        if !(tags_alone && self.settings.live_tags) {
+        if !(tags_alone && self.settings.switches.live_tags) {
             self.job.require_writable("Write")?;
         }
         let identity = self.job.document["identity"].clone();
@@ -237,17 +260,20 @@ impl JobCall<'_> {
         Ok(self.shown(""))
     }
 
-    /// 202, with a URL whose signature is new each time.
-    fn pending(&self, operation: &str) -> Response {
-        let url = format!(
+    /// Its signature is new each time.
+    fn operation_url(&self, operation: &str) -> String {
+        format!(
             "{}{}/OperationResults/{operation}?api-version={}&s={}",
             self.settings.poll_origin.clone().unwrap_or_else(|| self.request.origin()),
             self.job.document["id"].as_str().unwrap_or_default(),
             self.version,
             guid()
-        );
-        Response::new(202, Value::Null)
-            .with(if self.settings.async_operations { "azure-asyncoperation" } else { "location" }, url)
+        )
+    }
+
+    fn pending(&self, operation: &str) -> Response {
+        let header = if self.settings.async_operations { "azure-asyncoperation" } else { "location" };
+        Response::new(202, Value::Null).with(header, self.operation_url(operation)).with("retry-after", "10")
     }
 
     fn poll(&self, id: &str) -> Outcome {
@@ -274,7 +300,7 @@ impl JobCall<'_> {
         let mut properties = match (method, &existing) {
             ("GET", Some(_)) => return Ok(self.shown_child(&key)),
             ("DELETE", _) => {
-                return Ok(Response::new(self.job.children.remove(&key).map_or(204, |_| 200), Value::Null));
+                return Ok(Response::new(if self.job.remove_child(family, name) { 200 } else { 204 }, Value::Null));
             }
             ("PUT", None) if family == "transformations" && self.job.transformation().is_some() => {
                 return Err(Response::bad_request("A job can have only one transformation."));

@@ -6,14 +6,18 @@ use super::Response;
 use super::http::Outcome;
 
 pub const PREVIEW: &str = "2021-10-01-preview";
-const SECRETS: [&str; 5] = ["accountKey", "sharedAccessPolicyKey", "password", "apiKey", "refreshToken"];
+const SECRETS: [&str; 4] = ["accountKey", "sharedAccessPolicyKey", "password", "apiKey"];
 
 pub fn hide_secrets(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(hide_secrets).collect(),
         Value::Object(fields) => {
-            let shown = fields.iter().filter(|(name, _)| !SECRETS.contains(&name.as_str()));
-            shown.map(|(name, field)| (name.clone(), hide_secrets(field))).collect()
+            let shown = |(name, field): (&String, &Value)| match name.as_str() {
+                "refreshToken" => Some((name.clone(), Value::Null)),
+                secret if SECRETS.contains(&secret) => None,
+                _ => Some((name.clone(), hide_secrets(field))),
+            };
+            fields.iter().filter_map(shown).collect()
         }
         other => other.clone(),
     }

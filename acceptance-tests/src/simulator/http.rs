@@ -81,6 +81,11 @@ impl Response {
         Self::service_error(400, "BadRequest", message)
     }
 
+    /// The recordings have the status as the code.
+    pub fn unprocessable(message: &str) -> Self {
+        Self::service_error(422, "422", message)
+    }
+
     pub(super) fn injected(status: u16) -> Self {
         match status {
             403 => Self::arm_error(403, "AuthorizationFailed", "The client may not perform this action."),

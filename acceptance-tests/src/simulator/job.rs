@@ -1,14 +1,15 @@
 //! One job: its documents, its state, and the long operations that move it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::documents::hide_secrets;
-use super::http::Outcome;
-use super::{Response, Settings};
+use super::http::{Outcome, Response};
+use super::settings::Settings;
+use super::stream::{self, Delivery, Run};
 
 pub(super) const FAMILIES: [&str; 3] = ["inputs", "functions", "outputs"];
 const WRITABLE: [&str; 3] = ["Created", "Stopped", "Failed"];
@@ -17,8 +18,16 @@ pub(super) fn guid() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-pub(super) fn timestamp() -> Value {
-    humantime::format_rfc3339_micros(SystemTime::now()).to_string().into()
+pub(super) fn timestamp(millis: u64) -> Value {
+    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(millis)).to_string().into()
+}
+
+fn millis(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}
+
+fn parse_time(value: &Value) -> Option<u64> {
+    chrono::DateTime::parse_from_rfc3339(value.as_str()?).ok().map(|time| millis(time.into()))
 }
 
 #[derive(Clone, Debug)]
@@ -34,7 +43,7 @@ pub(super) struct Operation {
     pub outcome: Response,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Job {
     /// The job without its children, secrets included.
     pub document: Value,
@@ -46,26 +55,65 @@ pub struct Job {
     /// By family and lower-case name.
     pub(super) children: BTreeMap<(String, String), Child>,
     pub(super) operations: BTreeMap<String, Operation>,
+    pub(super) last_start: Option<String>,
+    /// As of the last [`Job::advance`].
+    pub(super) settings: Settings,
+    /// Where each output stands. Empty until one has written.
+    positions: BTreeMap<String, u64>,
+    runs: Vec<Run>,
     next_state: Option<(Instant, &'static str)>,
     stopped_at: Option<Instant>,
+    /// One moment by both clocks, so that the job's time moves with tokio's.
+    epoch: (u64, Instant),
 }
 
 impl Job {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            document: Value::Null,
+            starts: Vec::new(),
+            last_downtime: None,
+            etag: guid(),
+            children: BTreeMap::new(),
+            operations: BTreeMap::new(),
+            last_start: None,
+            settings: settings.clone(),
+            positions: BTreeMap::new(),
+            runs: Vec::new(),
+            next_state: None,
+            stopped_at: None,
+            epoch: (millis(SystemTime::now()), Instant::now()),
+        }
+    }
+
+    pub(super) fn now(&self) -> u64 {
+        self.epoch.0 + self.epoch.1.elapsed().as_millis() as u64
+    }
+
     pub fn state(&self) -> String {
         self.document["properties"]["jobState"].as_str().unwrap_or_default().into()
     }
 
     /// Puts the job in any state, as a person or a failure in Azure would.
     pub fn set_state(&mut self, state: &str) {
-        self.document["properties"]["jobState"] = state.into();
+        if state == "Stopping" || WRITABLE.contains(&state) {
+            self.end_run();
+        }
+        let properties = &mut self.document["properties"];
+        if state == "Stopped"
+            && properties["lastOutputEventTime"].is_null()
+            && properties["outputStartTime"].is_string()
+        {
+            properties["lastOutputEventTime"] = properties["outputStartTime"].clone();
+        }
+        properties["jobState"] = state.into();
         self.next_state = None;
         self.etag = guid();
     }
 
     /// As if a person had started it from now, and that had finished.
     pub fn start_by_hand(&mut self) {
-        self.document["properties"]["outputStartMode"] = "JobStartTime".into();
-        self.document["properties"]["outputStartTime"] = timestamp();
+        self.begin_run("JobStartTime", timestamp(self.now()), Duration::ZERO);
         self.set_state("Running");
     }
 
@@ -82,12 +130,15 @@ impl Job {
 
     /// Adds a child as another tool would.
     pub fn add_child(&mut self, family: &str, name: &str, properties: Value) {
+        self.etag = guid();
         self.children
             .insert((family.into(), name.to_lowercase()), Child { name: name.into(), properties, etag: guid() });
     }
 
-    pub fn remove_child(&mut self, family: &str, name: &str) {
-        self.children.remove(&(family.into(), name.to_lowercase()));
+    /// Whether there was such a child.
+    pub fn remove_child(&mut self, family: &str, name: &str) -> bool {
+        self.etag = guid();
+        self.children.remove(&(family.into(), name.to_lowercase())).is_some()
     }
 
     pub fn query(&self) -> String {
@@ -97,17 +148,21 @@ impl Job {
     /// Everything that decides what the job does when it runs, secrets included.
     pub fn definition(&self) -> Value {
         let mut settings = self.document["properties"].clone();
-        let volatile =
-            ["jobId", "jobState", "createdDate", "outputStartMode", "outputStartTime", "lastOutputEventTime"];
-        settings
-            .as_object_mut()
-            .into_iter()
-            .for_each(|fields| fields.retain(|name, _| !volatile.contains(&name.as_str())));
+        for volatile in
+            ["jobId", "jobState", "createdDate", "outputStartMode", "outputStartTime", "lastOutputEventTime"]
+        {
+            settings.as_object_mut().and_then(|fields| fields.remove(volatile));
+        }
         let children =
             self.children.iter().map(|((family, name), child)| (format!("{family}/{name}"), child.properties.clone()));
         children
             .chain([("job".into(), settings), ("identity".into(), self.document["identity"]["type"].clone())])
             .collect()
+    }
+
+    /// What has reached the outputs, over all runs so far.
+    pub fn delivery(&self) -> Delivery {
+        stream::delivery(&self.runs, self.now())
     }
 
     pub(super) fn transformation(&self) -> Option<&Child> {
@@ -120,14 +175,52 @@ impl Job {
 
     /// Catches up with the clock.
     pub(super) fn advance(&mut self, settings: &Settings) {
+        self.settings = settings.clone();
         if let Some((at, state)) = self.next_state.filter(|(at, _)| *at <= Instant::now()) {
             self.set_state(state);
             if state == "Running" {
                 self.last_downtime = self.stopped_at.take().map(|stopped| at - stopped).or(self.last_downtime);
             }
         }
-        if self.state() == "Running" && settings.produces_output {
-            self.document["properties"]["lastOutputEventTime"] = timestamp();
+        self.note_output();
+    }
+
+    /// With several outputs, `lastOutputEventTime` shows the latest of them.
+    fn note_output(&mut self) {
+        let now = self.now();
+        if let Some(run) = self.runs.last().filter(|run| run.ended.is_none() && run.has_written(now)) {
+            self.positions = run.positions(now);
+            let latest = self.positions.values().copied().max().unwrap_or(run.from);
+            self.document["properties"]["lastOutputEventTime"] = timestamp(latest);
+        }
+    }
+
+    pub(super) fn forget_output(&mut self) {
+        self.positions.clear();
+        self.document["properties"].as_object_mut().and_then(|fields| fields.remove("lastOutputEventTime"));
+    }
+
+    /// A run that will be `Running` after `takes`; `Duration::MAX` for one that never gets there.
+    fn begin_run(&mut self, mode: &str, from: Value, takes: Duration) {
+        self.end_run();
+        if mode != "LastOutputEventTime" {
+            self.forget_output();
+        }
+        let wait =
+            if self.settings.produces_output { takes.saturating_add(self.settings.warm_up) } else { Duration::MAX };
+        let lag = |index: usize| (index as u64 % 5 + 1) * self.settings.output_lag.as_millis() as u64;
+        let lags = self.family("outputs").enumerate().map(|(i, output)| (output.name.to_lowercase(), lag(i))).collect();
+        let writes_from = self.now().saturating_add(wait.as_millis().try_into().unwrap_or(u64::MAX));
+        self.runs.push(Run { from: parse_time(&from).unwrap_or_default(), writes_from, ended: None, lags });
+        self.document["properties"]["outputStartMode"] = mode.into();
+        self.document["properties"]["outputStartTime"] = from;
+    }
+
+    fn end_run(&mut self) {
+        self.note_output();
+        let now = self.now();
+        if let Some(run) = self.runs.last_mut() {
+            run.ended.get_or_insert(now);
         }
     }
 
@@ -135,6 +228,7 @@ impl Job {
         WRITABLE.contains(&self.state().as_str())
     }
 
+    /// The text is from reports to azurerm.
     fn conflict(&self, operation: &str, valid: &str) -> Response {
         let message = format!(
             "The Stream Analytics job is in a '{}' state. In order to perform a '{operation}' operation on the Stream \
@@ -154,37 +248,53 @@ impl Job {
         id
     }
 
-    pub(super) fn start(&mut self, request: Value, settings: &Settings) -> Outcome<String> {
+    /// `LastOutputEventTime` goes back to the slowest output, so delivery is at least once.
+    fn resume_point(&self) -> Outcome<Value> {
+        let stamp = &self.document["properties"]["lastOutputEventTime"];
+        match self.positions.values().min() {
+            Some(slowest) => Ok(timestamp(*slowest)),
+            None if stamp.is_string() && self.settings.switches.resumes_without_output => Ok(stamp.clone()),
+            None => Err(Response::unprocessable(
+                "LastOutputEventTime must be available when OutputStartMode is set to LastOutputEventTime. Please \
+                 make sure at least one output event has been processed. ",
+            )),
+        }
+    }
+
+    pub(super) fn start(&mut self, request: Value) -> Outcome<String> {
         self.require_writable("Start")?;
         if self.family("inputs").next().is_none() {
-            return Err(Response::service_error(422, "UnprocessableEntity", "The job has no input."));
+            return Err(Response::unprocessable("The job has no input."));
         }
         let mode = request["outputStartMode"].as_str().unwrap_or("JobStartTime");
         let from = match mode {
-            "JobStartTime" => timestamp(),
-            "CustomTime" => request["outputStartTime"].clone(),
-            "LastOutputEventTime" => self.document["properties"]["lastOutputEventTime"].clone(),
-            _ => Value::Null,
+            "JobStartTime" => timestamp(self.now()),
+            "CustomTime" if parse_time(&request["outputStartTime"]).is_some() => request["outputStartTime"].clone(),
+            "LastOutputEventTime" => self.resume_point()?,
+            _ => return Err(Response::bad_request(&format!("The job has no time to start from with '{mode}'."))),
         };
-        if !from.is_string() {
-            return Err(Response::bad_request(&format!("The job has no time to start from with '{mode}'.")));
-        }
-        self.document["properties"]["outputStartMode"] = mode.into();
-        self.document["properties"]["outputStartTime"] = from;
+        let fails = self.settings.start_fails_on.as_ref().is_some_and(|text| self.query().contains(text));
+        self.begin_run(mode, from, if fails { Duration::MAX } else { self.settings.start_takes });
         self.starts.push((request, self.definition()));
-        let fails = settings.start_fails_on.as_ref().is_some_and(|text| self.query().contains(text));
-        self.pass_through("Starting", settings.start_takes, if fails { "Failed" } else { "Running" });
-        let failure = Response::bad_request("The streaming job failed: the output cannot be reached.");
-        Ok(self.begin(settings.start_takes, if fails { failure } else { Response::ok(Value::Null) }))
+        let operation = self.come_up("Starting", fails);
+        self.last_start = Some(operation.clone());
+        Ok(operation)
     }
 
-    pub(super) fn stop(&mut self, settings: &Settings) -> Outcome<String> {
+    fn come_up(&mut self, through: &str, fails: bool) -> String {
+        let takes = self.settings.start_takes;
+        self.pass_through(through, takes, if fails { "Failed" } else { "Running" });
+        let failure = Response::bad_request("The streaming job failed: the output cannot be reached.");
+        self.begin(takes, if fails { failure } else { Response::ok(Value::Null) })
+    }
+
+    pub(super) fn stop(&mut self) -> Outcome<String> {
         if self.is_writable() || ["Stopping", "Deleting"].contains(&self.state().as_str()) {
             return Err(self.conflict("Stop", "Idle, Processing, Degraded, Starting, Restarting, Scaling"));
         }
         self.stopped_at = Some(Instant::now());
-        self.pass_through("Stopping", settings.stop_takes, "Stopped");
-        Ok(self.begin(settings.stop_takes, Response::ok(Value::Null)))
+        self.pass_through("Stopping", self.settings.stop_takes, "Stopped");
+        Ok(self.begin(self.settings.stop_takes, Response::ok(Value::Null)))
     }
 
     fn scalable_to(&self) -> Value {
@@ -195,17 +305,17 @@ impl Job {
         }
     }
 
-    pub(super) fn scale(&mut self, units: &Value, settings: &Settings) -> Outcome<String> {
+    pub(super) fn scale(&mut self, units: &Value) -> Outcome<String> {
         if !["Running", "Idle", "Processing"].contains(&self.state().as_str()) {
             return Err(self.conflict("Scale", "Idle, Processing"));
         }
         if !self.scalable_to().as_array().is_some_and(|valid| valid.contains(units)) {
             return Err(Response::bad_request("The job cannot be scaled to that number of streaming units."));
         }
-        let transformations = self.children.iter_mut().filter(|((family, _), _)| family == "transformations");
-        transformations.for_each(|(_, child)| child.properties["streamingUnits"] = units.clone());
-        self.pass_through("Scaling", settings.start_takes, "Running");
-        Ok(self.begin(settings.start_takes, Response::ok(Value::Null)))
+        for (_, child) in self.children.iter_mut().filter(|((family, _), _)| family == "transformations") {
+            child.properties["streamingUnits"] = units.clone();
+        }
+        Ok(self.come_up("Scaling", self.settings.scale_fails))
     }
 
     /// The job as ARM shows it, with the children that `expand` names.
@@ -231,6 +341,10 @@ impl Job {
         }
         if family == "transformations" && !self.is_writable() {
             properties["validStreamingUnits"] = self.scalable_to();
+        }
+        let position = self.positions.get(&child.name.to_lowercase());
+        if let Some(position) = position.filter(|_| family == "outputs" && self.settings.switches.shows_output_times) {
+            properties["lastOutputEventTimestamps"] = json!([{ "lastOutputEventTime": timestamp(*position) }]);
         }
         json!({
             "id": format!("{}/{family}/{}", self.document["id"].as_str().unwrap_or_default(), child.name),

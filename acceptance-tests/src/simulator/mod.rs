@@ -1,74 +1,39 @@
 //! A stand-in for Azure Resource Manager's Stream Analytics API and for Entra's token endpoint.
 //!
 //! It follows recordings of real traffic where there are any (`tests/acceptance/recordings.rs` compares the two), and
-//! the REST specification elsewhere. It shares no code with the provider.
+//! the REST specification elsewhere. What neither settles is one of the [`Switches`]. An error's status and shape are
+//! Azure's; its text is only where a comment says so. It shares no code with the provider.
 
 mod arm;
 mod documents;
 mod http;
 mod job;
 mod server;
+mod settings;
 mod sign_in;
+mod stream;
+mod throttle;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 pub use http::{Request, Response};
 pub use job::Job;
 use serde_json::Value;
 pub use server::Server;
+pub use settings::{Settings, Switches};
 pub use sign_in::{CLIENT_ID, CLIENT_SECRET, FEDERATED_TOKEN, PIPELINE_TOKEN, SUBSCRIPTION, TENANT};
+pub use stream::Delivery;
 use tokio::sync::watch;
-
-#[derive(Clone, Debug)]
-pub struct Settings {
-    /// Added to each request to ARM.
-    pub latency: Duration,
-    /// Added to each request for a token or for the cloud's endpoints.
-    pub sign_in_latency: Duration,
-    pub start_takes: Duration,
-    pub stop_takes: Duration,
-    pub token_lifetime: Duration,
-    /// Whether a PATCH of tags alone is taken while a job runs. Nobody knows what Azure does.
-    pub live_tags: bool,
-    /// Azure Policy: only these tag names are allowed.
-    pub allowed_tags: Option<Vec<String>>,
-    /// A job whose query contains this text ends its start in `Failed`.
-    pub start_fails_on: Option<String>,
-    /// Whether a running job writes output, and so gains a `lastOutputEventTime`.
-    pub produces_output: bool,
-    /// Reports long operations through `Azure-AsyncOperation`, ARM's other contract.
-    pub async_operations: bool,
-    /// Where `Location` headers point, if not at the simulator.
-    pub poll_origin: Option<String>,
-    /// The DER public key that signs certificate sign-ins.
-    pub client_public_key: Option<Vec<u8>>,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            latency: Duration::ZERO,
-            sign_in_latency: Duration::ZERO,
-            start_takes: Duration::from_millis(150),
-            stop_takes: Duration::from_millis(150),
-            token_lifetime: Duration::from_secs(3600),
-            live_tags: true,
-            allowed_tags: None,
-            start_fails_on: None,
-            produces_output: true,
-            async_operations: false,
-            poll_origin: None,
-            client_public_key: None,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Effect {
     /// Answers with this status and does nothing. 429 comes with `Retry-After: 1`.
     Status(u16),
+    /// Answers 404 with this code of ARM's, and does nothing.
+    NotFound(&'static str),
+    /// Answers 200 and does nothing.
+    Ignore,
     /// Closes the connection before doing anything.
     Drop,
     /// Does the work, then closes the connection.
@@ -101,6 +66,7 @@ pub struct Logged {
     /// The method and the path below the provider, such as `POST streamingjobs/telemetry/stop`.
     pub line: String,
     pub body: Value,
+    pub at: tokio::time::Instant,
     /// 0 if the request was dropped.
     pub status: u16,
 }
@@ -115,6 +81,7 @@ pub struct Azure {
     /// Called with each entry of the log.
     pub listener: Option<fn(&Logged)>,
     jobs: BTreeMap<String, Job>,
+    throttle: throttle::Throttle,
     tokens: BTreeMap<String, tokio::time::Instant>,
 }
 
@@ -163,10 +130,20 @@ impl Azure {
         let response = match effect {
             Some(Effect::Drop) => None,
             Some(Effect::Status(status)) => Some(Response::injected(status)),
+            Some(Effect::NotFound(code)) => Some(Response::arm_error(404, code, "It could not be found.")),
+            Some(Effect::Ignore) => Some(Response::ok(request.json())),
+            _ if !self.throttle.admits(&request.method) => Some(Response::injected(429)),
             _ => Some(self.authorize(request).and_then(|()| self.route(request)).unwrap_or_else(|refusal| refusal)),
         };
-        let logged = Logged { line, body: request.json(), status: response.as_ref().map_or(0, |r| r.status) };
-        self.listener.inspect(|listener| listener(&logged));
+        let logged = Logged {
+            line,
+            body: request.json(),
+            at: tokio::time::Instant::now(),
+            status: response.as_ref().map_or(0, |r| r.status),
+        };
+        if let Some(listener) = self.listener {
+            listener(&logged);
+        }
         self.log.push(logged);
         (response.filter(|_| effect != Some(Effect::LoseResponse)), effect == Some(Effect::Hold))
     }

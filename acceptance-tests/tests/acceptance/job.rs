@@ -54,7 +54,7 @@ fn tags_and_scaling_need_no_stop_unless_azure_refuses() {
     rig.apply();
     assert_eq!(rig.outcome(), ONCE);
 
-    rig.azure().settings.live_tags = false;
+    rig.azure().settings.switches.live_tags = false;
     rig.job["tags"] = Value::Null;
     rig.job["update_policy"] = json!({ "stop_prior_to_apply": false });
     rig.tf().try_apply().fails_with("stop_prior_to_apply is false");

@@ -2,8 +2,8 @@
 
 use std::sync::MutexGuard;
 
-use acceptance_tests::process::Finished;
-use acceptance_tests::simulator::{Azure, Job, SUBSCRIPTION, Server};
+use acceptance_tests::process::{Finished, Process, eventually};
+use acceptance_tests::simulator::{Azure, Effect, Fault, Job, SUBSCRIPTION, Server};
 use acceptance_tests::workspace::Workspace;
 use serde_json::{Value, json};
 
@@ -93,6 +93,20 @@ impl Rig {
     #[track_caller]
     pub fn apply(&self) -> Finished {
         self.tf().apply()
+    }
+
+    /// An apply that has sent `request`, and is waiting for the answer.
+    pub fn held_at(&self, request: &str) -> Process {
+        self.azure().faults.push(Fault::once(request, Effect::Hold));
+        let apply = self.tf().start(&["apply", "-auto-approve"]);
+        eventually("the request arrives", || self.server.simulator.is_holding());
+        apply
+    }
+
+    pub fn kill_at(&self, request: &str) {
+        drop(self.held_at(request));
+        self.server.simulator.release();
+        eventually("the job settles", || !["Stopping", "Starting"].contains(&self.live().state().as_str()));
     }
 
     pub fn change_query(&mut self) {

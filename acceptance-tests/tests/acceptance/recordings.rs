@@ -68,7 +68,7 @@ async fn the_simulator_answers_as_azure_did() {
                 (real["status"].clone(), steady(&real["body"])),
                 "{case}"
             );
-            for header in ["etag", "location", "retry-after"] {
+            for header in ["etag", "location"] {
                 assert_eq!(ours.header(header).is_some(), real["headers"][header].is_string(), "{header} in {case}");
             }
             assert!(
@@ -142,4 +142,69 @@ async fn the_client_reads_the_real_documents() {
     ] {
         assert_eq!(spec.pointer(pointer), Some(&expected), "{pointer}");
     }
+}
+
+/// The excerpts lie beside the other recordings.
+fn excerpt(name: &str) -> Vec<Value> {
+    recording(&format!("../azure-more/excerpt-{name}"))
+}
+
+/// Sends the simulator requests below one job, which has an input and has never run.
+struct Probe(Simulator);
+
+impl Probe {
+    async fn new() -> Self {
+        let probe = Self(Simulator::default());
+        let source = json!({ "type": "Other", "properties": {} });
+        let input = json!({ "name": "input", "properties": { "datasource": source } });
+        probe.send("PUT", "", json!({ "location": "westus", "properties": { "sku": {}, "inputs": [input] } })).await;
+        probe
+    }
+
+    async fn send(&self, method: &str, path: &str, body: Value) -> Response {
+        let token = self.0.azure().mint();
+        let job = crate::job_rig::job_id("job");
+        let response = self.0.handle(Request {
+            method: method.into(),
+            url: format!("https://arm.invalid{job}{path}?api-version=2020-03-01").parse().unwrap(),
+            headers: [("authorization".into(), format!("Bearer {token}"))].into(),
+            body: Response::ok(body).bytes(),
+        });
+        let response = response.await.unwrap();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        response
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs SLUICE_RECORDINGS"]
+async fn a_start_and_a_stop_leave_the_times_as_azure_did() {
+    let (probe, real) = (Probe::new().await, excerpt("powershell-2021-start-stop"));
+    for (verb, recorded) in [("/start", &real[2]), ("/stop", &real[7])] {
+        let accepted = probe.send("POST", verb, json!({})).await;
+        assert_eq!(accepted.header("retry-after"), real[3]["response"]["headers"]["retry-after"].as_str());
+        let ours = probe.send("GET", "", Value::Null).await;
+        let times = |job: &Value| {
+            let [state, mode, start, last] = ["jobState", "outputStartMode", "outputStartTime", "lastOutputEventTime"]
+                .map(|name| job["properties"][name].clone());
+            (state, mode, last.is_null(), last == start)
+        };
+        assert_eq!(times(&ours.body), times(&recorded["response"]["body"]), "after {verb}");
+        let points_at_operation = recorded["response"]["headers"]["azure-asyncoperation"].is_string();
+        assert_eq!(ours.header("azure-asyncoperation").is_some(), points_at_operation);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs SLUICE_RECORDINGS"]
+async fn a_start_from_no_output_is_refused_and_a_token_is_hidden_as_azure_did() {
+    let (probe, refused) = (Probe::new().await, &excerpt("dotnet-2017-full-job")[0]);
+    let (ours, real) = (probe.send("POST", "/start", refused["request"]["body"].clone()).await, &refused["response"]);
+    assert_eq!(json!(ours.status), real["status"]);
+    assert_eq!((&ours.body["code"], &ours.body["message"]), (&real["body"]["code"], &real["body"]["message"]));
+
+    let real = &excerpt("dotnet-2020-powerbi-test-failed")[0]["response"]["body"];
+    let mut written = real.clone();
+    written["properties"]["datasource"]["properties"]["refreshToken"] = "a token".into();
+    assert_eq!(probe.send("PUT", "/outputs/board", written).await.body["properties"], real["properties"]);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use acceptance_tests::process::{Process, children, eventually};
+use acceptance_tests::process::{children, eventually};
 use acceptance_tests::simulator::{Effect, Fault};
 use serde_json::json;
 
@@ -15,30 +15,16 @@ fn changing() -> Rig {
     rig
 }
 
-/// An apply that has sent `request`, and is waiting for the answer.
-fn held_at(rig: &Rig, request: &str) -> Process {
-    rig.azure().faults.push(Fault::once(request, Effect::Hold));
-    let apply = rig.tf().start(&["apply", "-auto-approve"]);
-    eventually("the request arrives", || rig.server.simulator.is_holding());
-    apply
-}
-
-fn kill_at(rig: &Rig, request: &str) {
-    drop(held_at(rig, request));
-    rig.server.simulator.release();
-    eventually("the job settles", || !["Stopping", "Starting"].contains(&rig.live().state().as_str()));
-}
-
 #[test]
 fn after_a_kill_the_next_plan_says_so_and_the_next_apply_restores() {
     let mut rig = changing();
     for (live_tags, request) in
         [(true, "/stop"), (true, "outputs/archive"), (false, "/stop"), (false, "transformations")]
     {
-        rig.azure().settings.live_tags = live_tags;
+        rig.azure().settings.switches.live_tags = live_tags;
         rig.change_query();
         rig.job["outputs"]["archive"]["blob"]["path_pattern"] = format!("{live_tags}{request}").into();
-        kill_at(&rig, request);
+        rig.kill_at(request);
         assert_eq!(rig.live().state(), "Stopped");
         rig.apply().says("was left stopped by an interrupted apply").lacks("sluice-marker");
         assert_eq!((rig.outcome().as_str(), rig.marker()), ("0 stop, 1 start, Running", None));
@@ -49,7 +35,7 @@ fn after_a_kill_the_next_plan_says_so_and_the_next_apply_restores() {
 #[test]
 fn the_job_is_restored_even_if_the_change_is_withdrawn() {
     let mut rig = changing();
-    kill_at(&rig, "/stop");
+    rig.kill_at("/stop");
     // The marker alone must do, as it does on a CI runner that starts afresh.
     _ = std::fs::remove_dir_all(rig.workspace.path(".terraform/sluice"));
     rig.job = crate::job_rig::job();
@@ -61,7 +47,7 @@ fn the_job_is_restored_even_if_the_change_is_withdrawn() {
 fn a_job_that_a_person_stopped_after_the_kill_stays_stopped() {
     for request in ["/stop", "outputs/archive", "/start"] {
         let rig = changing();
-        kill_at(&rig, request);
+        rig.kill_at(request);
         if request != "/start" {
             rig.azure().job("job").start_by_hand();
         }
@@ -74,7 +60,7 @@ fn a_job_that_a_person_stopped_after_the_kill_stays_stopped() {
 #[test]
 fn the_provider_does_not_outlive_a_killed_terraform() {
     let rig = changing();
-    let mut apply = held_at(&rig, "/stop");
+    let mut apply = rig.held_at("/stop");
     let providers = children(apply.id());
     assert!(!providers.is_empty());
     apply.kill_leader();
@@ -173,7 +159,7 @@ fn throttling_errors_and_lost_answers_are_survived() {
 fn a_policy_that_forbids_the_marker_is_a_warning() {
     let rig = changing();
     rig.azure().settings.allowed_tags = Some(vec!["team".into()]);
-    kill_at(&rig, "outputs/archive");
+    rig.kill_at("outputs/archive");
     rig.apply().says("interrupted apply").says("Azure refused the tag sluice-marker");
     assert_eq!(rig.outcome(), "0 stop, 1 start, Running");
     rig.tf().assert_settled();

@@ -30,7 +30,7 @@ impl World {
             folder: tempfile::tempdir().unwrap(),
             old: job(),
         };
-        world.simulator.azure().settings.live_tags = live_tags;
+        world.simulator.azure().settings.switches.live_tags = live_tags;
         world.simulator.azure().settings.latency = Duration::from_millis(20);
         world.old["sku_name"] = "Standard".into();
         let mut output = blob();

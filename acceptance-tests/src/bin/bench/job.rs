@@ -124,7 +124,7 @@ pub fn downtime() {
     azure().settings.start_takes = takes;
     let mut revision = 0;
     for (live_tags, case) in [(true, "takes"), (false, "refuses")] {
-        azure().settings.live_tags = live_tags;
+        azure().settings.switches.live_tags = live_tags;
         let down = median((0..5).map(|_| {
             revision += 1;
             workspace.set("TF_VAR_revision", &revision.to_string());

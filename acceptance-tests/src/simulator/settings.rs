@@ -1,0 +1,101 @@
+//! What a test can choose about the simulated Azure.
+
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Added to each request to ARM.
+    pub latency: Duration,
+    /// Added to each request for a token or for the cloud's endpoints.
+    pub sign_in_latency: Duration,
+    pub start_takes: Duration,
+    pub stop_takes: Duration,
+    pub token_lifetime: Duration,
+    /// Azure Policy: only these tag names are allowed.
+    pub allowed_tags: Option<Vec<String>>,
+    /// A job whose query contains this text ends its start in `Failed`.
+    pub start_fails_on: Option<String>,
+    /// A scale ends in `Failed`.
+    pub scale_fails: bool,
+    /// Whether events arrive, so that a running job writes output.
+    pub produces_output: bool,
+    /// A job's first output is this far behind the clock, its second twice as far, and so on up to five times.
+    pub output_lag: Duration,
+    /// How long a job is `Running` before output resumes: it reads a whole window again.
+    pub warm_up: Duration,
+    /// Reports long operations through `Azure-AsyncOperation`, ARM's other contract.
+    pub async_operations: bool,
+    /// Where `Location` headers point, if not at the simulator.
+    pub poll_origin: Option<String>,
+    /// The DER public key that signs certificate sign-ins.
+    pub client_public_key: Option<Vec<u8>>,
+    /// The audience of the application's federated credential.
+    pub federated_audience: &'static str,
+    pub switches: Switches,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            latency: Duration::ZERO,
+            sign_in_latency: Duration::ZERO,
+            start_takes: Duration::from_millis(150),
+            stop_takes: Duration::from_millis(150),
+            token_lifetime: Duration::from_secs(3600),
+            allowed_tags: None,
+            start_fails_on: None,
+            scale_fails: false,
+            produces_output: true,
+            output_lag: Duration::from_millis(10),
+            warm_up: Duration::ZERO,
+            async_operations: false,
+            poll_origin: None,
+            client_public_key: None,
+            federated_audience: "api://AzureADTokenExchange",
+            switches: Switches::default(),
+        }
+    }
+}
+
+/// What no recording shows. Sluice must be right either way.
+#[derive(Clone, Copy, Debug)]
+pub struct Switches {
+    /// A PATCH of tags alone is taken while a job runs.
+    pub live_tags: bool,
+    /// `outputStartMode` in a PUT starts a job that exists, as it does a new one.
+    pub put_starts_job: bool,
+    /// A PUT of the job makes it forget where its outputs were.
+    pub put_clears_last_output: bool,
+    /// `LastOutputEventTime` is taken when that time is only the start time, which a stop put there.
+    pub resumes_without_output: bool,
+    /// Each output has its own `lastOutputEventTimestamps`, as the preview specification says.
+    pub shows_output_times: bool,
+}
+
+impl Default for Switches {
+    fn default() -> Self {
+        Self {
+            live_tags: true,
+            put_starts_job: true,
+            put_clears_last_output: true,
+            resumes_without_output: false,
+            shows_output_times: false,
+        }
+    }
+}
+
+impl Switches {
+    /// Every combination.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..1 << 5).map(|bits: u32| {
+            let on = |bit: u32| bits >> bit & 1 == 1;
+            Self {
+                live_tags: on(0),
+                put_starts_job: on(1),
+                put_clears_last_output: on(2),
+                resumes_without_output: on(3),
+                shows_output_times: on(4),
+            }
+        })
+    }
+}
