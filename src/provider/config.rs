@@ -12,8 +12,8 @@ use crate::plugin::{
     Attr, Attribute, Declaration, Declared, Diagnostic, Model, Provider, Result, Shape, block, optional,
 };
 use crate::settings::{self, Kind, Setting, Settings};
-use crate::stream_analytics::policy::{Ending, Policy};
-use crate::stream_analytics::window::Window;
+use crate::stream_analytics::rollout::policy::{Ending, Policy};
+use crate::stream_analytics::rollout::window::Window;
 use crate::stream_analytics::{Client, JobId};
 use crate::{consul, model};
 

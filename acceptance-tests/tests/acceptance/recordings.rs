@@ -10,7 +10,7 @@ use acceptance_tests::simulator::{Request, Response, Simulator};
 use azure_core::http::{AsyncRawResponse, HttpClient};
 use serde_json::{Value, json};
 use sluice::azure::{Arm, Method, Precondition};
-use sluice::stream_analytics::observe::adopt;
+use sluice::stream_analytics::arm::observe::adopt;
 use sluice::stream_analytics::{Client, Live};
 
 use crate::in_process::{Wire, answered};

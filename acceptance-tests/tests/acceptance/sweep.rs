@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use acceptance_tests::simulator::{Effect, Fault, Job, Simulator};
 use serde_json::{Value, json};
-use sluice::stream_analytics::change::Change;
-use sluice::stream_analytics::observe::observe;
-use sluice::stream_analytics::policy::{Ending, Policy};
-use sluice::stream_analytics::rollout::{self, Outcome};
-use sluice::stream_analytics::start::Start;
-use sluice::stream_analytics::{Clock, Context, Spec, lifecycle};
+use sluice::stream_analytics::arm::observe::observe;
+use sluice::stream_analytics::arm::start::Start;
+use sluice::stream_analytics::rollout::driver::{self as rollout, Outcome};
+use sluice::stream_analytics::rollout::policy::{Ending, Policy};
+use sluice::stream_analytics::spec::change::Change;
+use sluice::stream_analytics::{Clock, Context, Spec, rollout::lifecycle};
 
 use crate::in_process::context;
 use crate::job_rig::{blob, job};

@@ -1,0 +1,11 @@
+//! Consul: the data sources, and the resources and the function that go with them.
+
+pub mod canaries;
+pub mod event_ack;
+pub mod event_record;
+pub mod members;
+mod selection;
+pub mod service_events;
+mod service_object;
+pub mod services;
+pub mod stable_ids;

@@ -1,0 +1,123 @@
+//! What the Consul data sources share: which instances they select, and what they wait for.
+
+use std::time::Duration;
+
+use crate::catalog::{Catalog, Patience};
+use crate::consul::Scope;
+use crate::events::canary::Marking;
+use crate::events::quiescence::Wait;
+use crate::events::selector::{self, Names, Observation, Selector};
+use crate::model;
+use crate::plugin::{Attr, Call, Check, Diagnostic, Path, Result, optional, required};
+use crate::provider::config::Sluice;
+use crate::provider::duration::{DURATION, duration};
+
+model! {
+    pub struct Selection {
+        /// The services, by name. Set this or `regexp`.
+        names: Vec<Attr<String>> = optional().check(Check::Text(selector::check_service_name)),
+        /// The services whose name contains a match.
+        regexp: String = optional().check(Check::Text(|text| selector::regexp(text).map(drop))),
+        /// The datacenter, if not the provider's.
+        datacenter: String = optional().check(Check::NotEmpty),
+        /// The namespace (Consul Enterprise).
+        namespace: String = optional().check(Check::NotEmpty),
+        /// The admin partition (Consul Enterprise).
+        partition: String = optional().check(Check::NotEmpty),
+        /// A Consul filter on each instance, such as `"v2" in Service.Tags`. Ceasing to match is no deregistration.
+        filter: String = optional().check(Check::NotEmpty),
+        /// With `passing`, only healthy instances are in maps of what is registered now, and count for `min_instances`.
+        /// Health never causes an event. Default `"any"`.
+        health: String = optional().one_of(&["any", "passing"]),
+        /// The tag that marks a canary, beside `traefik.consulcatalog.canary=true`. Default `"canary"`.
+        canary_tag: String = optional().check(Check::NotEmpty),
+        /// A meta key that marks a canary when its value is `true`.
+        canary_meta_key: String = optional().check(Check::NotEmpty),
+        /// Waits until the selected instances have stopped changing.
+        wait: Quiescence = optional(),
+        /// Waits until there are this many instances.
+        min_instances: i64 = optional().check(Check::Between(0, i64::MAX)),
+        /// How long to wait for `min_instances` before failing. Default `"5m"`.
+        timeout: String = optional().check(DURATION),
+    }
+}
+
+model! {
+    pub struct Quiescence {
+        /// Returns when nothing has changed for this long.
+        min: String = required().check(DURATION),
+        /// Returns after this long at the latest. Default 4 × `min`.
+        max: String = optional().check(DURATION),
+    }
+}
+
+model! {
+    pub struct Deployment {
+        /// Selects only canaries, or only the others. A promotion is then a deregistration or a registration.
+        deployment: String = optional().one_of(&["canary", "stable"]),
+    }
+}
+
+pub fn unreadable(error: impl std::fmt::Display) -> Diagnostic {
+    Diagnostic::error("Cannot read the services", error)
+}
+
+impl Selection {
+    pub fn validate(&self) -> Vec<Diagnostic> {
+        let names = match (&self.names, &self.regexp) {
+            (Attr::Null, Attr::Null) => Some("or regexp is required"),
+            (Attr::Known(_), Attr::Known(_)) => Some("and regexp are both set; keep one"),
+            _ => None,
+        };
+        names.map(|problem| Diagnostic::invalid("names", problem)).into_iter().chain(self.quiescence().err()).collect()
+    }
+
+    fn quiescence(&self) -> Result<Option<Wait>> {
+        let wait = self.wait.known().and_then(|wait| Some(Wait::new(duration(&wait.min)?, duration(&wait.max))));
+        wait.transpose().map_err(|problem| Diagnostic::invalid(Path::from("wait").attribute("max"), problem))
+    }
+
+    pub fn passing_only(&self) -> bool {
+        self.health.text() == Some("passing")
+    }
+
+    pub fn selector(&self, deployment: &Deployment) -> Result<Selector> {
+        let names = match self.regexp.text() {
+            Some(pattern) => {
+                Names::Matching(selector::regexp(pattern).map_err(|problem| Diagnostic::invalid("regexp", problem))?)
+            }
+            None => Names::Listed(self.names.get().unwrap_or_default().iter().filter_map(Attr::get).collect()),
+        };
+        Ok(Selector {
+            names,
+            scope: Scope {
+                datacenter: self.datacenter.get(),
+                namespace: self.namespace.get(),
+                partition: self.partition.get(),
+            },
+            filter: self.filter.get(),
+            canaries: deployment.deployment.text().map(|deployment| deployment == "canary"),
+            marking: Marking { tag: self.canary_tag.get(), meta_key: self.canary_meta_key.get() },
+        })
+    }
+
+    pub async fn settle(&self, call: &mut Call<Sluice>, catalog: &Catalog<'_>) -> Result<Observation> {
+        let patience = Patience {
+            wait: self.quiescence()?,
+            min_instances: self.min_instances.get().unwrap_or(0) as usize,
+            passing_only: self.passing_only(),
+            timeout: duration(&self.timeout).unwrap_or(Duration::from_secs(300)),
+        };
+        let seen = catalog.settle(&patience).await.map_err(unreadable)?;
+        seen.warnings
+            .iter()
+            .for_each(|warning| call.report(Diagnostic::warning("Not every instance can be seen", warning)));
+        Ok(seen)
+    }
+
+    /// For a data source that has no journal.
+    pub async fn look(&self, call: &mut Call<Sluice>, selector: &Selector) -> Result<Observation> {
+        let client = call.provider.consul()?;
+        self.settle(call, &Catalog { client: &client, selector, known: Default::default() }).await
+    }
+}

@@ -1,0 +1,36 @@
+//! The action `sluice_stream_analytics_start`.
+
+use async_trait::async_trait;
+
+use super::schema::StartAt;
+use super::target::Target;
+use crate::model;
+use crate::plugin::{Action, Call, Diagnostic, Result};
+use crate::provider::config::Sluice;
+
+model! {
+    pub struct Start {
+        ..target: Target,
+        ..at: StartAt,
+    }
+}
+
+#[async_trait]
+impl Action<Sluice> for Start {
+    const NAME: &str = "sluice_stream_analytics_start";
+    const DOC: &str =
+        "Starts a job that is not running. With no `start_mode` it starts where it left off. Needs Terraform 1.14.";
+    type Model = Self;
+
+    fn validate(config: &Self) -> Vec<Diagnostic> {
+        Vec::from_iter(config.at.validate())
+    }
+
+    async fn invoke(call: &mut Call<Sluice>, config: Self) -> Result<()> {
+        let start = config.at.start();
+        config
+            .target
+            .act(call, "Cannot start the job", async move |window, context, _| window.start(context, &start).await)
+            .await
+    }
+}

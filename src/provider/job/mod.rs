@@ -1,0 +1,10 @@
+//! Stream Analytics: the job resource, its data source and the actions.
+
+pub mod action_restore;
+pub mod action_start;
+pub mod action_stop;
+pub mod data_source;
+mod plan;
+pub mod resource;
+mod schema;
+mod target;

@@ -1,0 +1,57 @@
+//! The job that a resource or an action works on.
+
+use std::time::Duration;
+
+use crate::model;
+use crate::plugin::{Attr, Call, Check, Diagnostic, Result, optional, required};
+use crate::provider::config::Sluice;
+use crate::provider::duration::{DURATION, duration};
+use crate::stream_analytics::rollout::policy::Policy;
+use crate::stream_analytics::rollout::window::Window;
+use crate::stream_analytics::{Clock, Context, Error, JobId, Notes};
+
+pub async fn context(call: &Call<Sluice>, id: JobId, holder: String, timeout: &Attr<String>) -> Result<Context> {
+    Ok(Context {
+        client: call.provider.job(id).await?,
+        holder,
+        notes: Notes::in_working_folder(),
+        clock: Clock::default(),
+        timeout: duration(timeout).unwrap_or(Duration::from_secs(30 * 60)),
+        interrupted: call.interrupted.clone(),
+        progress: call.progress.clone(),
+    })
+}
+
+model! {
+    pub struct Target {
+        /// The job's ARM id: the `id` of an `azurerm_stream_analytics_job`, not its `job_id`.
+        job_id: String = required().check(Check::Text(|text| text.parse::<JobId>().map(drop))),
+        /// How long each wait may take. Default `30m`.
+        timeout: String = optional().check(DURATION),
+    }
+}
+
+impl Target {
+    pub fn id(&self) -> Option<JobId> {
+        self.job_id.text()?.parse().ok()
+    }
+
+    /// Runs `work` while no other action of this apply is at work on the job.
+    pub async fn act(
+        &self,
+        call: &mut Call<Sluice>,
+        summary: &str,
+        work: impl AsyncFnOnce(&mut Window, &Context, &Policy) -> std::result::Result<(), Error>,
+    ) -> Result<()> {
+        let id = self.id().ok_or_else(|| Diagnostic::invalid("job_id", "is not a job's ARM id"))?;
+        let (window, policy) = (call.provider.window(&id), call.provider.policy(&Attr::Null).unwrap_or_default());
+        let mut window = window.lock().await;
+        let context = context(call, id, Notes::in_working_folder().holder(), &self.timeout).await?;
+        let outcome = work(&mut window, &context, &policy).await;
+        window
+            .take_warnings()
+            .into_iter()
+            .for_each(|warning| call.report(Diagnostic::warning("The job's marker", warning)));
+        outcome.map_err(|error| Diagnostic::error(summary, error))
+    }
+}

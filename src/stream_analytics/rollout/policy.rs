@@ -1,0 +1,71 @@
+//! When a job may be stopped, and how it is left.
+
+use crate::stream_analytics::JobId;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    PriorState,
+    Stopped,
+    Run,
+}
+
+impl Ending {
+    pub const NAMES: &[&str] = &["prior_state", "stopped", "run"];
+
+    pub fn named(name: &str) -> Self {
+        match name {
+            "stopped" => Self::Stopped,
+            "run" => Self::Run,
+            _ => Self::PriorState,
+        }
+    }
+
+    fn runs(self, was_running: bool) -> bool {
+        self == Self::Run || (self == Self::PriorState && was_running)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub stop_prior_to_apply: bool,
+    pub limit_to_jobs: Vec<String>,
+    pub after_apply: Ending,
+    pub after_failure: Ending,
+    /// The resource's `run_state`: true for `running`.
+    pub run_state: Option<bool>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            stop_prior_to_apply: true,
+            limit_to_jobs: Vec::new(),
+            after_apply: Ending::PriorState,
+            after_failure: Ending::Stopped,
+            run_state: None,
+        }
+    }
+}
+
+impl Policy {
+    pub fn runs_after_apply(&self, was_running: bool) -> bool {
+        self.run_state.unwrap_or(self.after_apply.runs(was_running))
+    }
+
+    pub fn runs_after_failure(&self, was_running: bool) -> bool {
+        self.run_state != Some(false) && self.after_failure.runs(was_running)
+    }
+
+    /// Whether a running job may be stopped for `reason`, such as "a change to inputs". The error says why not.
+    pub fn permit_stop(&self, id: &JobId, reason: &str) -> Result<(), String> {
+        let refuse = |cause| Err(format!("The job {} is running, and {reason} would stop it. {cause}", id.name));
+        let listed = |job: &String| job.eq_ignore_ascii_case(&id.name) || job.to_lowercase() == id.key();
+        if !self.limit_to_jobs.is_empty() && !self.limit_to_jobs.iter().any(listed) {
+            refuse("It is not in the provider's limit_to_jobs. Add it there, or stop the job yourself first.")
+        } else if !self.stop_prior_to_apply && self.run_state != Some(false) {
+            refuse("stop_prior_to_apply is false. Set it to true, or stop the job yourself first.")
+        } else {
+            Ok(())
+        }
+    }
+}

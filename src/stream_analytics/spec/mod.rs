@@ -1,0 +1,4 @@
+//! A job as the user writes it.
+
+pub mod change;
+pub mod check;
