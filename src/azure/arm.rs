@@ -13,7 +13,8 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::cloud::Cloud;
-use super::{Error, credentials};
+use super::error::Error;
+use super::{credentials, http};
 use crate::settings::Settings;
 use crate::text::with_causes;
 
@@ -40,13 +41,6 @@ pub struct Reply {
     retry_after: Option<Duration>,
 }
 
-pub(super) fn http_client() -> reqwest::ClientBuilder {
-    reqwest::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(20))
-        .read_timeout(Duration::from_secs(90))
-}
-
 /// A job is down until we notice that its stop has finished, so polls start fast. They slow down to stay far
 /// below ARM's 25 reads a second.
 pub fn poll_interval(waited: Duration) -> Duration {
@@ -55,7 +49,7 @@ pub fn poll_interval(waited: Duration) -> Duration {
 
 impl Arm {
     pub async fn connect(settings: &Settings) -> Result<Self, Error> {
-        let http = http_client().build().map_err(|error| Error::Settings(with_causes(&error)))?;
+        let http = http::client().build().map_err(|error| Error::Settings(with_causes(&error)))?;
         let cloud = Cloud::find(settings, &http).await?;
         let credential =
             credentials::choose(settings, &cloud, &http).map_err(|error| Error::Settings(error.to_string()))?;

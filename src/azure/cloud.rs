@@ -3,7 +3,7 @@
 use serde_json::Value;
 use url::Url;
 
-use super::Error;
+use super::error::Error;
 use crate::settings::Settings;
 use crate::text::with_causes;
 

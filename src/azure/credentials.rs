@@ -99,7 +99,7 @@ fn federated(settings: &Settings, cloud: &Cloud, http: &reqwest::Client) -> Foun
 
 fn managed_identity(settings: &Settings, cloud: &Cloud, client_id: Option<String>) -> Found<Arc<dyn TokenCredential>> {
     // The identity endpoint is local to the machine, so a proxy could not reach it.
-    let mut client_options = options(cloud, &super::arm::http_client().no_proxy().build()?);
+    let mut client_options = options(cloud, &super::http::client().no_proxy().build()?);
     if let Some(endpoint) = settings.text("msi_endpoint") {
         let endpoint = endpoint.parse().map_err(|error| format!("msi_endpoint is not a URL: {error}"))?;
         client_options.per_call_policies.push(Arc::new(SendTo(endpoint)));

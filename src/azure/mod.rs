@@ -5,6 +5,7 @@ mod assertion;
 mod cloud;
 mod credentials;
 mod error;
+mod http;
 mod settings;
 
 pub use arm::{Arm, Precondition, Reply, poll_interval};
