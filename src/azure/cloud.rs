@@ -11,7 +11,7 @@ use crate::text::with_causes;
 pub struct Cloud {
     pub resource_manager: Url,
     pub authority: String,
-    /// The audience that Entra expects in an OIDC token.
+    /// The cloud's own audience for OIDC tokens.
     pub token_exchange: &'static str,
 }
 
@@ -40,7 +40,8 @@ impl Cloud {
             "public" | "global" => {
                 Self::new("https://management.azure.com", "https://login.microsoftonline.com", PUBLIC_EXCHANGE)
             }
-            "usgovernment" => Self::new(
+            // The levels differ only in their Microsoft Graph.
+            "usgovernment" | "usgovernmentl4" | "usgovernmentl5" | "dod" => Self::new(
                 "https://management.usgovcloudapi.net",
                 "https://login.microsoftonline.us",
                 "api://AzureADTokenExchangeUSGov",
@@ -62,7 +63,7 @@ impl Cloud {
     }
 }
 
-const PUBLIC_EXCHANGE: &str = "api://AzureADTokenExchange";
+pub const PUBLIC_EXCHANGE: &str = "api://AzureADTokenExchange";
 
 #[cfg(test)]
 mod tests {
@@ -72,10 +73,9 @@ mod tests {
     fn each_sovereign_cloud_has_its_own_hosts() {
         let hosts = |name| Cloud::named(name).map(|cloud| format!("{} {}", cloud.resource_manager, cloud.authority));
         assert_eq!(hosts("China").unwrap(), "https://management.chinacloudapi.cn/ https://login.chinacloudapi.cn");
-        assert_eq!(
-            hosts("usgovernment").unwrap(),
-            "https://management.usgovcloudapi.net/ https://login.microsoftonline.us"
-        );
+        for name in ["usgovernment", "usgovernmentl4", "usgovernmentl5", "dod"] {
+            assert_eq!(hosts(name).unwrap(), "https://management.usgovcloudapi.net/ https://login.microsoftonline.us");
+        }
         assert!(hosts("german").unwrap_err().to_string().contains("must be public"));
     }
 }

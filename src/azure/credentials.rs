@@ -4,9 +4,11 @@
 
 use std::error::Error;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use azure_core::cloud::CustomConfiguration;
-use azure_core::credentials::TokenCredential;
+use azure_core::credentials::{AccessToken, TokenCredential, TokenRequestOptions};
+use azure_core::error::ErrorKind;
 use azure_core::http::policies::{Policy, PolicyResult};
 use azure_core::http::{ClientOptions, Context, Request, Transport};
 use azure_identity as identity;
@@ -14,7 +16,7 @@ use base64::prelude::*;
 use url::Url;
 
 use super::assertion::Assertion;
-use super::cloud::Cloud;
+use super::cloud::{Cloud, PUBLIC_EXCHANGE};
 use crate::settings::{Settings, from_process};
 
 type Found<T> = Result<T, Box<dyn Error>>;
@@ -48,7 +50,8 @@ pub fn choose(settings: &Settings, cloud: &Cloud, http: &reqwest::Client) -> Fou
     } else if let Some(path) = from_aks("AZURE_FEDERATED_TOKEN_FILE") {
         by_assertion(Assertion::File(path))
     } else if in_aks || settings.flag("use_oidc")? == Some(true) {
-        by_assertion(federated(settings, cloud, http)?)
+        let ways = federated(settings, cloud, http)?.into_iter().map(by_assertion);
+        Ok(Arc::new(EitherAudience { ways: ways.collect::<Found<_>>()?, current: AtomicUsize::new(0) }))
     } else if settings.flag("use_msi")? == Some(true) {
         managed_identity(settings, cloud, client_id)
     } else if settings.flag("use_cli")? != Some(false) {
@@ -77,47 +80,93 @@ fn certificate(settings: &Settings) -> Found<Option<Vec<u8>>> {
     Ok(Some(BASE64_STANDARD.decode(text).map_err(|_| "client_certificate must be a PKCS#12 bundle in base64")?))
 }
 
-fn federated(settings: &Settings, cloud: &Cloud, http: &reqwest::Client) -> Found<Assertion> {
-    let endpoint = settings.text("oidc_request_url").zip(settings.text("oidc_request_token"));
-    if let (Some((url, token)), Some(connection)) = (endpoint, settings.text("ado_pipeline_service_connection_id")) {
+/// The token, or the ways to ask for it.
+fn federated(settings: &Settings, cloud: &Cloud, http: &reqwest::Client) -> Found<Vec<Assertion>> {
+    if let Some(token) = settings.text("oidc_token") {
+        return Ok(vec![Assertion::Token(token.into())]);
+    }
+    if let Some(path) = settings.text("oidc_token_file_path") {
+        return Ok(vec![Assertion::File(path.into())]);
+    }
+    let (url, token) = settings.text("oidc_request_url").zip(settings.text("oidc_request_token")).ok_or(
+        "OIDC sign-in has no token; set oidc_token, oidc_token_file_path, or oidc_request_url with \
+         oidc_request_token. In GitHub Actions, give the job the permission `id-token: write`",
+    )?;
+    if let Some(connection) = settings.text("ado_pipeline_service_connection_id") {
         let query = [("api-version", "7.1"), ("serviceConnectionId", connection)];
         let request = http.post(url).query(&query).bearer_auth(token).header("content-length", "0");
-        Ok(Assertion::Request { request: request.into(), field: "oidcToken" })
-    } else if let Some(token) = settings.text("oidc_token") {
-        Ok(Assertion::Token(token.into()))
-    } else if let Some(path) = settings.text("oidc_token_file_path") {
-        Ok(Assertion::File(path.into()))
-    } else if let Some((url, token)) = endpoint {
-        let request = http.get(url).query(&[("audience", cloud.token_exchange)]).bearer_auth(token);
-        Ok(Assertion::Request { request: request.into(), field: "value" })
-    } else {
-        Err("OIDC sign-in has no token; set oidc_token, oidc_token_file_path, or oidc_request_url with \
-             oidc_request_token. In GitHub Actions, give the job the permission `id-token: write`"
-            .into())
+        return Ok(vec![Assertion::Request { request: request.into(), field: "oidcToken" }]);
+    }
+    let from_github = |query: &[(&str, &str)]| Assertion::Request {
+        request: http.get(url).query(query).bearer_auth(token).into(),
+        field: "value",
+    };
+    if Url::parse(url).is_ok_and(|url| url.query_pairs().any(|(name, _)| name == "audience")) {
+        return Ok(vec![from_github(&[])]);
+    }
+    let mut audiences = vec![PUBLIC_EXCHANGE, cloud.token_exchange];
+    audiences.dedup();
+    Ok(audiences.into_iter().map(|audience| from_github(&[("audience", audience)])).collect())
+}
+
+/// One identity, asked for under one audience after another. azurerm uses the public audience in every cloud, but the
+/// portal of a sovereign cloud suggests that cloud's own, so a federated credential may trust either.
+#[derive(Debug)]
+struct EitherAudience {
+    ways: Vec<Arc<dyn TokenCredential>>,
+    /// The first way that Entra has not turned down.
+    current: AtomicUsize,
+}
+
+#[async_trait::async_trait]
+impl TokenCredential for EitherAudience {
+    async fn get_token(
+        &self,
+        scopes: &[&str],
+        options: Option<TokenRequestOptions<'_>>,
+    ) -> azure_core::Result<AccessToken> {
+        let mut refusal = azure_core::Error::with_message(ErrorKind::Credential, "there is no OIDC token");
+        for (index, credential) in self.ways.iter().enumerate().skip(self.current.load(Ordering::Relaxed)) {
+            self.current.store(index, Ordering::Relaxed);
+            match credential.get_token(scopes, options.clone()).await {
+                // Entra's codes for "no federated credential matches" all begin so.
+                Err(error) if crate::text::with_causes(&error).contains("AADSTS70021") => refusal = error,
+                outcome => return outcome,
+            }
+        }
+        Err(refusal)
     }
 }
 
 fn managed_identity(settings: &Settings, cloud: &Cloud, client_id: Option<String>) -> Found<Arc<dyn TokenCredential>> {
     // The identity endpoint is local to the machine, so a proxy could not reach it.
     let mut client_options = options(cloud, &super::http::client().no_proxy().build()?);
-    if let Some(endpoint) = settings.text("msi_endpoint") {
-        let endpoint = endpoint.parse().map_err(|error| format!("msi_endpoint is not a URL: {error}"))?;
-        client_options.per_call_policies.push(Arc::new(SendTo(endpoint)));
-    }
+    let endpoint = settings.text("msi_endpoint").map(Url::parse).transpose();
+    client_options.per_call_policies.push(Arc::new(IdentityEndpoint {
+        url: endpoint.map_err(|error| format!("msi_endpoint is not a URL: {error}"))?,
+        api_version: settings.text("msi_api_version").map(String::from),
+    }));
     let user_assigned_id = client_id.map(identity::UserAssignedId::ClientId);
     let options = identity::ManagedIdentityCredentialOptions { user_assigned_id, client_options };
     Ok(identity::ManagedIdentityCredential::new(Some(options))?)
 }
 
-/// Sends a request, with its query, to another endpoint.
+/// What the user has said about the endpoint, in place of azure_identity's own choice.
 #[derive(Debug)]
-struct SendTo(Url);
+struct IdentityEndpoint {
+    url: Option<Url>,
+    api_version: Option<String>,
+}
 
 #[async_trait::async_trait]
-impl Policy for SendTo {
+impl Policy for IdentityEndpoint {
     async fn send(&self, context: &Context, request: &mut Request, next: &[Arc<dyn Policy>]) -> PolicyResult {
-        let mut url = self.0.clone();
-        url.set_query(request.url().query());
+        let mut url = self.url.clone().unwrap_or_else(|| request.url().clone());
+        let query = request.url().query_pairs().map(|(name, value)| match &self.api_version {
+            Some(version) if name == "api-version" => (name, version.into()),
+            _ => (name, value),
+        });
+        url.query_pairs_mut().clear().extend_pairs(query);
         *request.url_mut() = url;
         next[0].send(context, request, &next[1..]).await
     }

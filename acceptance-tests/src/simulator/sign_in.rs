@@ -18,6 +18,7 @@ pub const CLIENT_ID: &str = "22222222-2222-2222-2222-222222222222";
 pub const CLIENT_SECRET: &str = "simulated-client-secret";
 /// The OIDC token that Entra trusts.
 pub const FEDERATED_TOKEN: &str = "simulated-federated-token";
+const FOR_ANOTHER_AUDIENCE: &str = "simulated-token-for-another-audience";
 /// What a CI job shows to get [`FEDERATED_TOKEN`].
 pub const PIPELINE_TOKEN: &str = "simulated-pipeline-token";
 
@@ -43,10 +44,13 @@ impl Azure {
             ("GET", "/metadata/identity/oauth2/token")
                 if request.header("metadata") == Some("true") && has("resource") =>
             {
-                self.issue("managed identity")
+                let version = request.query("api-version").unwrap_or_default();
+                self.issue(&format!("managed identity {version}"))
             }
             ("GET", "/github/token") if from_pipeline && has("audience") => {
-                Response::ok(json!({ "value": FEDERATED_TOKEN }))
+                let asked: Vec<_> = request.url.query_pairs().filter(|(name, _)| name == "audience").collect();
+                let fits = asked.len() == 1 && asked[0].1 == self.settings.federated_audience;
+                Response::ok(json!({ "value": if fits { FEDERATED_TOKEN } else { FOR_ANOTHER_AUDIENCE } }))
             }
             ("POST", "/pipelines/token") if from_pipeline && has("serviceConnectionId") => {
                 Response::ok(json!({ "oidcToken": FEDERATED_TOKEN }))
@@ -63,6 +67,14 @@ impl Azure {
         match (field("client_secret"), field("client_assertion")) {
             (CLIENT_SECRET, _) if known => self.issue("secret"),
             (_, FEDERATED_TOKEN) if known => self.issue("oidc"),
+            (_, FOR_ANOTHER_AUDIENCE) => {
+                let reason =
+                    "AADSTS700212: No matching federated identity record found for presented assertion audience.";
+                Response::new(
+                    401,
+                    json!({ "error": "invalid_client", "error_description": reason, "error_codes": [700212] }),
+                )
+            }
             (_, assertion) if known && self.is_signed(assertion, request).is_some() => self.issue("certificate"),
             _ => Response::new(
                 401,
@@ -100,7 +112,7 @@ impl Azure {
         let lifetime = self.settings.token_lifetime.as_secs();
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let mut body = json!({ "token_type": "Bearer", "access_token": self.mint(), "expires_in": lifetime });
-        if method == "managed identity" {
+        if method.starts_with("managed identity") {
             // IMDS writes its numbers as strings.
             body["expires_in"] = lifetime.to_string().into();
             body["expires_on"] = (now + lifetime).to_string().into();

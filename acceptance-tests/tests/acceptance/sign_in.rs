@@ -70,7 +70,21 @@ fn each_method_signs_in_with_azurerms_variables() {
                 ("AZURE_TENANT_ID", TENANT),
             ],
         ),
-        ("managed identity", vec![("ARM_USE_MSI", "true"), ("ARM_MSI_ENDPOINT", &identity)]),
+        (
+            "oidc",
+            vec![
+                oidc,
+                ("ARM_OIDC_TOKEN", FEDERATED_TOKEN),
+                ("SYSTEM_OIDCREQUESTURI", &pipelines),
+                ("SYSTEM_ACCESSTOKEN", "outranked"),
+                ("ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID", "c"),
+            ],
+        ),
+        ("managed identity 2019-08-01", vec![("ARM_USE_MSI", "true"), ("ARM_MSI_ENDPOINT", &identity)]),
+        (
+            "managed identity 2018-02-01",
+            vec![("ARM_USE_MSI", "true"), ("ARM_MSI_ENDPOINT", &identity), ("ARM_MSI_API_VERSION", "2018-02-01")],
+        ),
     ] {
         rig.workspace.environment = base.clone();
         variables.iter().for_each(|(name, value)| rig.workspace.set(name, value));
@@ -92,6 +106,26 @@ fn each_method_signs_in_with_azurerms_variables() {
         rig.workspace.environment = base.clone();
         variables.iter().for_each(|(name, value)| rig.workspace.set(name, value));
         rig.tf().plan().fails_with(expected).lacks("wrong-secret");
+    }
+}
+
+/// azurerm asks for the public audience in every cloud, unless the URL names one.
+#[test]
+fn github_signs_in_to_a_sovereign_cloud_with_either_audience() {
+    let mut rig = Rig::running();
+    rig.workspace.environment.remove("ARM_CLIENT_SECRET");
+    rig.workspace.set("ARM_USE_OIDC", "true");
+    rig.workspace.set("ACTIONS_ID_TOKEN_REQUEST_TOKEN", PIPELINE_TOKEN);
+    for (environment, query, trusted) in [
+        ("usgovernment", "", "api://AzureADTokenExchange"),
+        ("china", "", "api://AzureADTokenExchangeChina"),
+        ("dod", "", "api://AzureADTokenExchangeUSGov"),
+        ("usgovernmentl4", "?audience=own", "own"),
+    ] {
+        rig.workspace.set("ARM_ENVIRONMENT", environment);
+        rig.workspace.set("ACTIONS_ID_TOKEN_REQUEST_URL", &format!("https://{}/github/token{query}", rig.server.host));
+        rig.azure().settings.federated_audience = trusted;
+        rig.tf().assert_settled();
     }
 }
 
