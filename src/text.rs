@@ -56,3 +56,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
     let text = text.ok_or("the text is not UTF-8; save it as UTF-8")?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
+
+/// The items, with commas between them.
+pub fn list<T: ToString>(items: &[T]) -> String {
+    items.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
+}

@@ -5,29 +5,48 @@ use std::time::Duration;
 
 use azure_core::credentials::TokenCredential;
 use azure_core::http::headers::HeaderName;
+use azure_core::http::policies::Policy;
 use azure_core::http::policies::auth::BearerTokenAuthorizationPolicy;
 use azure_core::http::{ClientOptions, Context, ExponentialRetryOptions, HttpClient, Method};
-use azure_core::http::{Pipeline, PipelineSendOptions, Request, RetryOptions, Transport};
+use azure_core::http::{Pipeline, PipelineSendOptions, RetryOptions, Transport};
 use serde_json::Value;
 use tokio::time::Instant;
 use url::Url;
 
+use super::attempt::{Attempts, EachTry, Guard};
 use super::cloud::Cloud;
 use super::error::Error;
+use super::pace::Priority;
 use super::{credentials, http};
 use crate::settings::Settings;
 use crate::text::with_causes;
 
+/// Its clones share one [pace](super::pace).
 #[derive(Clone)]
 pub struct Arm {
     pipeline: Pipeline,
     endpoint: Url,
 }
 
-#[derive(Clone, Copy)]
-pub enum Precondition<'a> {
+pub struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub body: Option<Value>,
+    pub precondition: Precondition,
+    pub priority: Priority,
+    pub guard: Option<Arc<dyn Guard>>,
+}
+
+impl Request {
+    pub fn new(method: Method, url: Url) -> Self {
+        Self { method, url, body: None, precondition: Precondition::None, priority: Priority::Normal, guard: None }
+    }
+}
+
+pub enum Precondition {
     None,
-    Unchanged(&'a str),
+    /// It still has this ETag.
+    Unchanged(String),
     Absent,
 }
 
@@ -41,8 +60,32 @@ pub struct Reply {
     retry_after: Option<Duration>,
 }
 
-/// A job is down until we notice that its stop has finished, so polls start fast. They slow down to stay far
-/// below ARM's 25 reads a second.
+/// Something that Azure has accepted and not finished.
+pub struct Operation {
+    link: String,
+    /// It is followed through `Azure-AsyncOperation`, whose answers have a `status`, and not through `Location`.
+    reports_status: bool,
+    /// When Azure suggests asking again. It answers sooner too.
+    pub due: Instant,
+}
+
+impl Reply {
+    /// A 200 can point at an operation too, but that is an earlier one.
+    pub fn operation(&self) -> Option<Operation> {
+        let link = match self.status {
+            202 => self.async_operation.clone().or(self.location.clone())?,
+            201 => self.async_operation.clone()?,
+            _ => return None,
+        };
+        Some(Operation { link, reports_status: self.async_operation.is_some(), due: self.due() })
+    }
+
+    fn due(&self) -> Instant {
+        Instant::now() + self.retry_after.unwrap_or(Duration::from_secs(10))
+    }
+}
+
+/// Polls start fast, and slow down as a wait gets longer.
 pub fn poll_interval(waited: Duration) -> Duration {
     (waited / 20).clamp(Duration::from_millis(100), Duration::from_secs(2))
 }
@@ -69,9 +112,10 @@ impl Arm {
             ..Default::default()
         };
         let scope = format!("{}/.default", endpoint.origin().ascii_serialization());
-        let bearer = Arc::new(BearerTokenAuthorizationPolicy::new(credential, [scope]));
+        let per_try: Vec<Arc<dyn Policy>> =
+            vec![Arc::new(BearerTokenAuthorizationPolicy::new(credential, [scope])), Arc::new(EachTry::default())];
         let pipeline =
-            Pipeline::new(Some("sluice"), Some(env!("CARGO_PKG_VERSION")), options, Vec::new(), vec![bearer], None);
+            Pipeline::new(Some("sluice"), Some(env!("CARGO_PKG_VERSION")), options, Vec::new(), per_try, None);
         Self { pipeline, endpoint }
     }
 
@@ -86,66 +130,71 @@ impl Arm {
     }
 
     /// Any status but 2xx is an error.
-    pub async fn send(
-        &self,
-        method: Method,
-        url: Url,
-        body: Option<&Value>,
-        precondition: Precondition<'_>,
-    ) -> Result<Reply, Error> {
+    pub async fn send(&self, request: Request) -> Result<Reply, Error> {
+        let Request { method, url, body, precondition, priority, guard } = request;
         if url.origin() != self.endpoint.origin() {
             return Err(Error::ForeignHost(url.origin().ascii_serialization()));
         }
-        let mut request = Request::new(url, method);
+        let mut request = azure_core::http::Request::new(url, method);
         if let Some(body) = body {
             request.insert_header("content-type", "application/json");
             request.set_body(body.to_string());
         }
         match precondition {
             Precondition::None => {}
-            Precondition::Unchanged(etag) => request.insert_header("if-match", etag.to_string()),
+            Precondition::Unchanged(etag) => request.insert_header("if-match", etag),
             Precondition::Absent => request.insert_header("if-none-match", "*"),
         }
+        let attempts = Attempts::new(priority, guard);
         let options = PipelineSendOptions { skip_checks: true, ..Default::default() };
-        let response = self.pipeline.send(&Context::new(), &mut request, Some(options)).await?;
+        let response =
+            self.pipeline.send(&Context::new().with_value(attempts.clone()), &mut request, Some(options)).await;
+        let response = response.map_err(|error| attempts.explain(error.into()))?;
         let status = u16::from(response.status());
         tracing::debug!("{method} {} answered {status}", request.url().path());
         let header = |name| response.headers().get_optional_string(&HeaderName::from_static(name));
         let body = serde_json::from_slice(response.body()).unwrap_or_default();
         if !(200..300).contains(&status) {
-            return Err(Error::from_body(status, &body));
+            return Err(attempts.explain(Error::from_body(status, &body)));
         }
+        let retry_after = header("retry-after").and_then(|seconds| seconds.parse::<u16>().ok());
         Ok(Reply {
             body,
             status,
             etag: header("etag"),
             location: header("location"),
             async_operation: header("azure-asyncoperation"),
-            retry_after: header("retry-after")
-                .and_then(|seconds| seconds.parse::<u16>().ok())
-                .map(|s| Duration::from_secs(s.into())),
+            retry_after: retry_after.map(|seconds| Duration::from_secs(seconds.into())),
         })
     }
 
-    /// Follows the long operation that `reply` began, if it began one. The caller bounds the wait.
-    pub async fn finish(&self, mut reply: Reply) -> Result<(), Error> {
+    /// The operation's result, or `None` while it goes on. One that fails may have done part of its work.
+    pub async fn poll(&self, operation: &mut Operation) -> Result<Option<Value>, Error> {
+        let url = self.endpoint.join(&operation.link).map_err(|_| Error::ForeignHost("a malformed URL".into()))?;
+        let request = Request { priority: Priority::Poll, ..Request::new(Method::Get, url) };
+        let reply = self.send(request).await.map_err(Error::in_doubt)?;
+        match reply.body["status"].as_str().unwrap_or_default().to_lowercase().as_str() {
+            "failed" | "canceled" => return Err(Error::from_body(reply.status, &reply.body).in_doubt()),
+            "succeeded" => return Ok(Some(reply.body)),
+            _ if !operation.reports_status && reply.status != 202 => return Ok(Some(reply.body)),
+            _ => {}
+        }
+        operation.due = reply.due();
+        // The URL is signed, and each answer brings the next one.
+        if let Some(link) = if operation.reports_status { reply.async_operation } else { reply.location } {
+            operation.link = link;
+        }
+        Ok(None)
+    }
+
+    /// The result of `reply`, after the long operation that it began, if any. The caller bounds the wait.
+    pub async fn finish(&self, reply: Reply) -> Result<Value, Error> {
+        let Some(mut operation) = reply.operation() else { return Ok(reply.body) };
         let began = Instant::now();
-        let reports_status = reply.async_operation.is_some();
-        let first = reply.async_operation.take().or(reply.location.take().filter(|_| reply.status == 202));
-        let Some(mut link) = first else { return Ok(()) };
         loop {
-            let url = self.endpoint.join(&link).map_err(|_| Error::ForeignHost("a malformed URL".into()))?;
-            tokio::time::sleep(reply.retry_after.unwrap_or_default().max(poll_interval(began.elapsed()))).await;
-            reply = self.send(Method::Get, url, None, Precondition::None).await?;
-            match reply.body["status"].as_str().unwrap_or_default().to_lowercase().as_str() {
-                "failed" | "canceled" => return Err(Error::from_body(reply.status, &reply.body)),
-                "succeeded" => return Ok(()),
-                _ if !reports_status && reply.status != 202 => return Ok(()),
-                // The URL is signed, and each answer brings the next one.
-                _ => {
-                    link = if reports_status { reply.async_operation.take() } else { reply.location.take() }
-                        .unwrap_or(link)
-                }
+            tokio::time::sleep(poll_interval(began.elapsed())).await;
+            if let Some(result) = self.poll(&mut operation).await? {
+                return Ok(result);
             }
         }
     }

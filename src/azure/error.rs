@@ -13,6 +13,11 @@ pub enum Error {
     NoAnswer(String),
     #[error("Azure pointed at {0}, which is not the ARM host; the token is not sent there")]
     ForeignHost(String),
+    #[error("the request was not sent")]
+    Withheld,
+    /// The last try ended so, but an earlier one, or an operation that it began, may have taken effect.
+    #[error(transparent)]
+    InDoubt(Box<Error>),
 }
 
 impl Error {
@@ -29,19 +34,40 @@ impl Error {
         Self::Answered { status, code: error["code"].as_str().unwrap_or("Error").into(), message }
     }
 
+    pub(super) fn in_doubt(self) -> Self {
+        if self.is_refusal() { Self::InDoubt(Box::new(self)) } else { self }
+    }
+
+    /// How the last try ended.
+    pub fn last(&self) -> &Self {
+        if let Self::InDoubt(last) = self { last } else { self }
+    }
+
     pub fn status(&self) -> Option<u16> {
-        if let Self::Answered { status, .. } = self { Some(*status) } else { None }
+        if let Self::Answered { status, .. } = self.last() { Some(*status) } else { None }
+    }
+
+    pub fn code(&self) -> &str {
+        if let Self::Answered { code, .. } = self.last() { code } else { "" }
+    }
+
+    /// Azure is away or throttles, and may be back later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self, Self::NoAnswer(_)) || self.status().is_some_and(|status| status == 429 || status >= 500)
     }
 
     /// The thing does not exist. Other 404s stand for a wrong tenant or a retired API version.
     pub fn is_gone(&self) -> bool {
-        let means_gone = |code: &str| ["ResourceNotFound", "ResourceGroupNotFound", "NotFound"].contains(&code);
-        matches!(self, Self::Answered { status: 404, code, .. } if means_gone(code))
+        self.status() == Some(404) && ["ResourceNotFound", "ResourceGroupNotFound", "NotFound"].contains(&self.code())
     }
 
-    /// Azure said no, so the request changed nothing.
+    /// It is certain that the request changed nothing.
     pub fn is_refusal(&self) -> bool {
-        self.status().is_some_and(|status| (400..500).contains(&status) && status != 408)
+        match self {
+            Self::Answered { status, .. } => (400..500).contains(status) && *status != 408,
+            Self::Settings(_) | Self::Withheld => true,
+            Self::NoAnswer(_) | Self::ForeignHost(_) | Self::InDoubt(_) => false,
+        }
     }
 }
 

@@ -2,13 +2,17 @@
 
 mod arm;
 mod assertion;
+mod attempt;
 mod cloud;
 mod credentials;
 mod error;
 mod http;
+mod pace;
 mod settings;
 
-pub use arm::{Arm, Precondition, Reply, poll_interval};
+pub use arm::{Arm, Operation, Precondition, Reply, Request, poll_interval};
+pub use attempt::Guard;
 pub use azure_core::http::Method;
 pub use error::Error;
+pub use pace::Priority;
 pub use settings::SETTINGS;

@@ -285,7 +285,7 @@ pub trait Declaration: Clone + Send + Sync + 'static {
     fn attributes() -> Vec<Attribute>;
 }
 
-/// The values of a [`Declaration`]'s attributes, exchanged with the table's owner as JSON.
+/// The values of a [`Declaration`]'s attributes.
 #[derive(Clone, Default, PartialEq)]
 pub struct Declared<D>(Value, PhantomData<D>);
 
@@ -297,18 +297,23 @@ impl<D> std::fmt::Debug for Declared<D> {
 }
 
 impl<D: Declaration> Declared<D> {
-    pub fn from_json(json: &Json) -> Self {
-        Self(Self::shape().conform(json.into()), PhantomData)
+    /// Keeps the declared attributes of `values`, with write-only ones null.
+    pub fn new(values: Value) -> Self {
+        Self(Self::shape().conform(values), PhantomData)
     }
 
-    /// The values, with `unknown` in place of each one that is not known until apply.
-    pub fn to_json(&self, unknown: &Json) -> Json {
-        self.0.to_json(unknown)
+    pub fn values(&self) -> &Value {
+        &self.0
+    }
+
+    /// What is not known until apply is null.
+    pub fn to_json(&self) -> Json {
+        self.0.to_json()
     }
 
     /// Fills each unknown from the same place in `known`.
-    pub fn resolve(&mut self, known: &Json) {
-        self.0.resolve(&known.into());
+    pub fn resolve(&mut self, known: &Self) {
+        self.0.resolve(&known.0);
     }
 
     /// Makes one attribute of a nested object unknown, if that object is there.

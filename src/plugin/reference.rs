@@ -95,7 +95,7 @@ fn description(attribute: &Attribute) -> String {
         _ => {}
     }
     if let Some(default) = &attribute.default {
-        text += &format!(" Default `{}`.", default.to_json(&Json::Null));
+        text += &format!(" Default `{}`.", default.to_json());
     }
     text
 }

@@ -63,17 +63,16 @@ impl Value {
         }
     }
 
-    /// JSON has no unknown, so the caller says what stands for one.
-    pub(super) fn to_json(&self, unknown: &Json) -> Json {
+    /// JSON has no unknown, so that is null.
+    pub(super) fn to_json(&self) -> Json {
         match self {
-            Self::Null | Self::Packed(_) => Json::Null,
-            Self::Unknown(_) => unknown.clone(),
+            Self::Null | Self::Unknown(_) | Self::Packed(_) => Json::Null,
             Self::Bool(flag) => (*flag).into(),
             Self::Int(number) => (*number).into(),
             Self::Float(number) => (*number).into(),
             Self::Text(text) => text.as_str().into(),
-            Self::List(items) => items.iter().map(|item| item.to_json(unknown)).collect(),
-            Self::Map(fields) => fields.iter().map(|(name, field)| (name.clone(), field.to_json(unknown))).collect(),
+            Self::List(items) => items.iter().map(Self::to_json).collect(),
+            Self::Map(fields) => fields.iter().map(|(name, field)| (name.clone(), field.to_json())).collect(),
         }
     }
 }

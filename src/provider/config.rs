@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use crate::azure::{self, Arm};
@@ -12,9 +11,9 @@ use crate::plugin::{
     Attr, Attribute, Declaration, Declared, Diagnostic, Model, Provider, Result, Shape, block, optional,
 };
 use crate::settings::{self, Kind, Setting, Settings};
-use crate::stream_analytics::rollout::policy::{Ending, Policy};
-use crate::stream_analytics::rollout::window::Window;
-use crate::stream_analytics::{Client, JobId};
+use crate::stream_analytics::JobId;
+use crate::stream_analytics::arm::Client;
+use crate::stream_analytics::rollout::{Ending, Policy, Window};
 use crate::{consul, model};
 
 model! {
@@ -107,7 +106,7 @@ fn resolve<D: Declaration>(
     block: &Attr<Declared<D>>,
     environment: fn(&str) -> Option<String>,
 ) -> Option<Settings> {
-    let given = block.known().map(|block| block.to_json(&Value::Null)).unwrap_or_default();
+    let given = block.known().map(|block| block.to_json()).unwrap_or_default();
     is_known(block).then(|| Settings::resolve(table, &given, environment))
 }
 

@@ -1,41 +1,164 @@
 //! Why an operation on a job failed. Each error names the step, in the user's words.
 
+use std::fmt;
+
+use super::id::JobId;
+use super::schema::job::MARKER_TAG;
+use super::spec::change::Write;
+use super::spec::{Attribute, ChildId};
 use crate::azure;
+use crate::text::list;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    Read,
+    AwaitTurn,
+    Settle,
+    Mark,
+    Unmark,
+    Create,
+    Delete,
+    Stop,
+    Write(Write),
+    Start,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Read => "reading the job",
+            Self::AwaitTurn => "waiting for the job to be settled and free of other applies",
+            Self::Settle => "waiting for the job to settle",
+            Self::Mark => "writing the marker",
+            Self::Unmark => "removing the marker",
+            Self::Create => "creating the job",
+            Self::Delete => "deleting the job",
+            Self::Stop => "stopping the job",
+            Self::Write(write) => return write.fmt(f),
+            Self::Start => "starting the job",
+        })
+    }
+}
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{step} failed: {cause}")]
-    Azure { step: String, cause: azure::Error },
-    #[error("{step} failed: the job is in state {state}")]
-    WrongState { step: &'static str, state: String },
+    #[error("{0} failed: {1}")]
+    Azure(Step, azure::Error),
+    #[error("{0} failed: the job is in state {1}")]
+    WrongState(Step, String),
     #[error("{0} took too long; raise `timeouts` if Azure needs more time")]
-    TimedOut(String),
+    TimedOut(Step),
+    #[error(
+        "Azure accepted the change to {}, but did not take it. If it only spells the value differently, use its \
+         spelling, which the next plan shows",
+        list(.0)
+    )]
+    NotTaken(Vec<Attribute>),
     #[error("the apply was interrupted")]
     Interrupted,
+    /// Someone got in between before we held the job. It is worth looking again.
     #[error("another apply is changing the job; apply again when it has finished")]
     Contended,
+    #[error("another apply has taken the job over, or someone has removed the tag {MARKER_TAG}")]
+    TakenOver,
     #[error("the job does not exist")]
     Gone,
-    /// Found before anything was touched. Says what to do about it.
-    #[error("{0}")]
-    Refused(String),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// A reason not to go on that is known beforehand. Each says what to do about it.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error(
+        "The job {0} is running, and {1} would stop it. stop_prior_to_apply is false. Set it to true, or stop the job yourself first."
+    )]
+    StopForbidden(String, StopReason),
+    #[error(
+        "The job {0} is running, and {1} would stop it. It is not in the provider's limit_to_jobs. Add it there, or stop the job yourself first."
+    )]
+    NotListed(String, StopReason),
+    #[error(
+        "{0} has no value. This change must send it, and Azure does not return the one that it has. Set it, or its `_wo` twin."
+    )]
+    MissingSecret(String),
+    #[error(
+        "This change to the job's identity or storage account rewrites the whole job, which would delete {0}. Add that child to this resource, or remove it first."
+    )]
+    WouldDelete(ChildId),
+    #[error(
+        "{0} was authorised by a person, and this change would have to write it anew, which loses that authorisation. \
+         Keep its token_user_* attributes, and the job's identity and storage account; or remove the child in one apply \
+         and add it in the next, and then authorise it again."
+    )]
+    WouldLoseAuthorisation(ChildId),
+    #[error("{0} replaced a child that Sluice did not manage")]
+    ReplacedForeign(ChildId),
+    #[error("transformation_query does not compile:\n{}", .0.join("\n"))]
+    DoesNotCompile(Vec<String>),
+    #[error("The job {name} already exists. To manage it with this resource, import it:\n\n  terraform import ADDRESS '{0}'", name = .0.name)]
+    Exists(JobId),
+    #[error(
+        "The job's tag {MARKER_TAG} is {0:?}, which this version of Sluice cannot read. Upgrade Sluice; or, if no apply \
+         is running, start the job if it should run and delete the tag."
+    )]
+    UnreadableMarker(String),
+    #[error(
+        "The job was not running when the plan was made, so the plan showed no stop. It runs now. Plan again, with a refresh."
+    )]
+    StartedSincePlan,
+    #[error(
+        "Another apply left part of a change after the plan was made. Plan again, with a refresh, to see what puts it right."
+    )]
+    HalfChangedSincePlan,
+    #[error(
+        "An apply of another configuration left part of a change, which only that one can finish. Apply it first; or, if \
+         the job is as it should be, start it and delete its tag {MARKER_TAG}."
+    )]
+    HalfChangedByAnother,
+    #[error(
+        "A stop action of this apply has not had its restore, so the job is still being changed. List start after restore."
+    )]
+    WindowOpen,
+}
+
+/// What would stop a running job.
+#[derive(Clone, Debug, PartialEq)]
+pub enum StopReason {
+    Change(Vec<Attribute>),
+    RunState,
+    Action,
+    Destroy,
+    Replace(Vec<Attribute>),
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Change(attributes) => write!(f, "the change to {}", list(attributes)),
+            Self::RunState => write!(f, "its run state"),
+            Self::Action => write!(f, "this action"),
+            Self::Destroy => write!(f, "destroying it"),
+            Self::Replace(attributes) => write!(f, "replacing it for the change to {}", list(attributes)),
+        }
+    }
 }
 
 impl Error {
-    pub(super) fn during(step: impl ToString) -> impl FnOnce(azure::Error) -> Self {
-        move |cause| Self::Azure { step: step.to_string(), cause }
+    pub(super) fn during(step: Step) -> impl FnOnce(azure::Error) -> Self {
+        move |cause| Self::Azure(step, cause)
+    }
+
+    pub(super) fn cause(&self) -> Option<&azure::Error> {
+        if let Self::Azure(_, cause) = self { Some(cause) } else { None }
     }
 
     pub(super) fn status(&self) -> Option<u16> {
-        if let Self::Azure { cause, .. } = self { cause.status() } else { None }
+        self.cause()?.status()
     }
 
-    pub(super) fn is_outage(&self) -> bool {
-        matches!(self, Self::Azure { cause: azure::Error::NoAnswer(_), .. })
-            || self.status().is_some_and(|status| status == 429 || status >= 500)
-    }
-
-    pub(super) fn is_refusal(&self) -> bool {
-        matches!(self, Self::Azure { cause, .. } if cause.is_refusal())
+    /// It is certain that the request changed nothing.
+    pub(super) fn changed_nothing(&self) -> bool {
+        self.cause().is_some_and(azure::Error::is_refusal)
     }
 }

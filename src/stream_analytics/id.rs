@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-#[derive(Clone, Debug)]
+use super::schema::rules;
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct JobId {
     pub subscription: String,
     pub resource_group: String,
@@ -46,7 +48,7 @@ impl FromStr for JobId {
         if let ["", _, subscription, _, resource_group, _, _, _, name] = text.split('/').collect::<Vec<_>>()[..] {
             let id =
                 Self { subscription: subscription.into(), resource_group: resource_group.into(), name: name.into() };
-            if id.key() == text.to_lowercase() && id.segments().into_iter().all(|part| check_name(part).is_ok()) {
+            if id.key() == text.to_lowercase() && id.segments().into_iter().all(|part| rules::name(part).is_ok()) {
                 return Ok(id);
             }
         }
@@ -55,16 +57,4 @@ impl FromStr for JobId {
              /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.StreamAnalytics/streamingJobs/NAME"
         ))
     }
-}
-
-/// A name that can stand as one segment of an id.
-pub fn check_name(name: &str) -> Result<(), String> {
-    if name.trim().is_empty()
-        || name.trim_matches('.').is_empty()
-        || name.contains(['/', '\\'])
-        || name.contains(char::is_control)
-    {
-        return Err(format!("is {name:?}; a name must not be empty, be only dots, or hold a slash"));
-    }
-    Ok(())
 }

@@ -75,6 +75,8 @@ pub struct Logged {
 pub struct Azure {
     pub settings: Settings,
     pub faults: Vec<Fault>,
+    /// Requests to this host are dropped, which is an outage for one client alone.
+    pub unreachable_as: Option<String>,
     pub log: Vec<Logged>,
     /// How each token was asked for.
     pub sign_ins: Vec<String>,
@@ -126,7 +128,8 @@ impl Azure {
         let path = request.url.path();
         let short = path.split_once("/providers/Microsoft.StreamAnalytics/").map_or(path, |(_, rest)| rest);
         let line = format!("{} {}", request.method, short.replace("streamingJobs", "streamingjobs"));
-        let effect = self.effect_on(&line);
+        let cut_off = self.unreachable_as.as_deref() == request.url.host_str();
+        let effect = if cut_off { Some(Effect::Drop) } else { self.effect_on(&line) };
         let response = match effect {
             Some(Effect::Drop) => None,
             Some(Effect::Status(status)) => Some(Response::injected(status)),

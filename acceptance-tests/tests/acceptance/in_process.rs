@@ -9,9 +9,8 @@ use azure_core::error::ErrorKind;
 use azure_core::http::headers::Headers;
 use azure_core::http::{AsyncRawResponse, Body, HttpClient, Request};
 use sluice::azure::Arm;
-use sluice::stream_analytics::{Client, Clock, Context, Notes};
-
-pub const ENDPOINT: &str = "https://arm.invalid";
+use sluice::stream_analytics::arm::Client;
+use sluice::stream_analytics::rollout::{Clock, Context, Notes};
 
 #[derive(Debug)]
 pub struct Wire(pub Simulator);
@@ -53,7 +52,7 @@ pub fn context(simulator: &Simulator, clock: Clock, folder: &std::path::Path, ho
     let wire = Arc::new(Wire(simulator.clone()));
     Context {
         client: Client {
-            arm: Arm::new(ENDPOINT.parse().unwrap(), wire.clone(), wire),
+            arm: Arm::new(format!("https://{holder}.invalid").parse().unwrap(), wire.clone(), wire),
             id: crate::job_rig::job_id("job").parse().unwrap(),
         },
         holder: holder.into(),

@@ -43,7 +43,8 @@ fn tags_and_scaling_need_no_stop_unless_azure_refuses() {
     rig.job["tags"]["team"] = "ops".into();
     rig.job["streaming_units"] = 6.into();
     rig.apply().lacks("be stopped");
-    assert_eq!(rig.azure().writes(), ["PATCH streamingjobs/job", "POST streamingjobs/job/scale"]);
+    assert_eq!((rig.outcome().as_str(), rig.marker()), (UNTOUCHED, None));
+    assert_eq!(rig.azure().accepted("/scale"), 1);
 
     rig.job["streaming_units"] = 18.into();
     rig.apply().says("Because of the change to streaming_units");
@@ -78,7 +79,9 @@ fn every_state_ends_as_it_was() {
         rig.azure().job("job").set_state(state);
         rig.change_query();
         rig.tf().run(&["plan", "-out=plan"]).succeeds();
-        then.inspect(|then| rig.azure().job("job").pass_through(state, Duration::from_millis(700), then));
+        if let Some(then) = then {
+            rig.azure().job("job").pass_through(state, Duration::from_millis(700), then);
+        }
         rig.workspace.run(&["apply", "plan"]).succeeds();
         assert_eq!(
             (rig.outcome(), rig.live().query().into()),

@@ -97,7 +97,8 @@ fn identity_storage_and_cluster_come_and_go() {
 
     rig.job = plain;
     rig.azure().job("job").add_child("functions", "foreign", json!({}));
-    rig.tf().try_apply().fails_with(r#"would delete functions["foreign"]"#).says("not stopped");
+    rig.tf().try_apply().fails_with(r#"would delete functions["foreign"]"#);
+    assert!(rig.azure().writes().is_empty());
     rig.azure().job("job").remove_child("functions", "foreign");
     rig.apply();
     let document = rig.live().document;

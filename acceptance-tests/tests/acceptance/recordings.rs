@@ -9,9 +9,10 @@ use std::time::Duration;
 use acceptance_tests::simulator::{Request, Response, Simulator};
 use azure_core::http::{AsyncRawResponse, HttpClient};
 use serde_json::{Value, json};
-use sluice::azure::{Arm, Method, Precondition};
+use sluice::azure::{self, Arm, Method};
 use sluice::stream_analytics::arm::observe::adopt;
-use sluice::stream_analytics::{Client, Live};
+use sluice::stream_analytics::arm::{Client, Live};
+use sluice::stream_analytics::spec::Spec;
 
 use crate::in_process::{Wire, answered};
 
@@ -113,7 +114,7 @@ async fn the_client_follows_the_real_start_and_stop() {
     let (client, replay) = replaying(&recording("job_start_stop")[4..]);
     for (verb, left) in [("start", 4), ("stop", 0)] {
         let url = client.arm.url(client.id.segments().into_iter().chain([verb]), "2020-03-01");
-        client.arm.finish(client.arm.send(Method::Post, url, None, Precondition::None).await.unwrap()).await.unwrap();
+        client.arm.finish(client.arm.send(azure::Request::new(Method::Post, url)).await.unwrap()).await.unwrap();
         assert_eq!(replay.0.lock().unwrap().len(), left);
     }
 }
@@ -122,13 +123,13 @@ async fn the_client_follows_the_real_start_and_stop() {
 #[ignore = "needs SLUICE_RECORDINGS"]
 async fn the_client_reads_the_real_documents() {
     let (client, _) = replaying(&recording("job_crud")[3..]);
-    let mut live: Live = client.find().await.unwrap().unwrap();
-    assert_eq!((live.etag.as_ref().map(String::len), live.state().is_at_rest()), (Some(36), true));
+    assert!(client.read().await.unwrap().state().is_at_rest());
+    let mut document = recording("job_crud")[3]["response"]["body"].clone();
     for (family, name) in [("inputs", "input_crud"), ("outputs", "output_crud"), ("functions", "function_crud")] {
-        live.document["properties"][family] = recording(name)[4]["response"]["body"]["value"].clone();
+        document["properties"][family] = recording(name)[4]["response"]["body"]["value"].clone();
     }
-    live.document["properties"]["transformation"] = recording("transformation_crud")[3]["response"]["body"].clone();
-    let spec = adopt(&client.id, &Value::Null, &live);
+    document["properties"]["transformation"] = recording("transformation_crud")[3]["response"]["body"].clone();
+    let spec = json!(adopt(&client.id, &Spec::default(), &Live::new(document, None)).to_attributes());
     for (pointer, expected) in [
         ("/location", json!("westus")),
         ("/events_late_arrival_max_delay_in_seconds", json!(29)),
@@ -140,7 +141,7 @@ async fn the_client_reads_the_real_documents() {
         ("/outputs/output/blob/storage_account_key", Value::Null),
         ("/functions/function/javascript_udf/input", json!([{ "type": "any", "configuration_parameter": false }])),
     ] {
-        assert_eq!(spec.pointer(pointer), Some(&expected), "{pointer}");
+        assert_eq!(spec.pointer(pointer).unwrap_or(&Value::Null), &expected, "{pointer}");
     }
 }
 

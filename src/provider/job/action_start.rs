@@ -30,7 +30,9 @@ impl Action<Sluice> for Start {
         let start = config.at.start();
         config
             .target
-            .act(call, "Cannot start the job", async move |window, context, _| window.start(context, &start).await)
+            .act(call, "Cannot start the job", async move |window, context, policy| {
+                window.start(context, policy, start).await
+            })
             .await
     }
 }

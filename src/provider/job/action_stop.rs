@@ -2,10 +2,11 @@
 
 use async_trait::async_trait;
 
-use super::plan::{forbidden, unreadable};
+use super::plan::{refused, unreadable};
 use super::target::Target;
 use crate::plugin::{Action, Attr, Call, Result};
 use crate::provider::config::Sluice;
+use crate::stream_analytics::StopReason;
 
 pub struct Stop;
 
@@ -19,12 +20,12 @@ impl Action<Sluice> for Stop {
     /// A forbidden stop fails here, before anything has been changed.
     async fn plan(call: &mut Call<Sluice>, target: Target) -> Result<()> {
         let (Some(id), Some(policy)) = (target.id(), call.provider.policy(&Attr::Null)) else { return Ok(()) };
-        let Err(problem) = policy.permit_stop(&id, "this action") else { return Ok(()) };
+        let Err(refusal) = policy.permit_stop(&id, &StopReason::Action) else { return Ok(()) };
         if !call.provider.knows_azure() {
             return Ok(());
         }
         let live = call.provider.job(id).await?.find().await.map_err(unreadable)?;
-        if live.is_some_and(|live| live.state().is_running()) { Err(forbidden(problem)) } else { Ok(()) }
+        if live.is_some_and(|live| live.state().is_running()) { Err(refused(refusal)) } else { Ok(()) }
     }
 
     async fn invoke(call: &mut Call<Sluice>, target: Target) -> Result<()> {

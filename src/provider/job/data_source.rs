@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use serde_json::Value;
 
 use super::plan::unreadable;
 use super::schema::{declare, shape};
+use super::values;
 use crate::model;
 use crate::plugin::{Attribute, Call, DataSource, Declaration, Declared, Diagnostic, Result, Shape, computed};
 use crate::provider::config::Sluice;
-use crate::stream_analytics::schema::field::{Field, Form};
-use crate::stream_analytics::schema::kinds::{FAMILIES, Family};
-use crate::stream_analytics::{arm::observe::observe, schema::job};
+use crate::stream_analytics::arm::observe::observe;
+use crate::stream_analytics::schema::family::Family;
+use crate::stream_analytics::schema::field::Field;
+use crate::stream_analytics::schema::job::{self, NAME, RESOURCE_GROUP};
+use crate::stream_analytics::spec::Spec;
 
 model! {
     pub struct JobData {
@@ -44,7 +46,7 @@ pub struct Settings;
 impl Declaration for Settings {
     fn attributes() -> Vec<Attribute> {
         fn results(fields: &[Field]) -> Vec<Attribute> {
-            let shown = fields.iter().filter(|field| !field.arm.is_empty() && !matches!(field.form, Form::Secret));
+            let shown = fields.iter().filter(|field| !field.arm.is_empty() && !field.is_secret());
             let meaning = |field: &Field| field.doc.split_inclusive(". ").next().unwrap_or_default();
             shown
                 .map(|field| {
@@ -68,32 +70,33 @@ impl DataSource<Sluice> for JobData {
     type Model = Self;
 
     async fn read(call: &mut Call<Sluice>, config: Self) -> Result<Self> {
-        let address = config.settings.to_json(&Value::Null);
-        let text = |name: &str| address[name].as_str().unwrap_or_default();
-        let client = call.provider.job(call.provider.job_id(text("resource_group_name"), text("name"))?).await?;
+        let address = Spec::from_attributes(&values::attributes(&config.settings));
+        let text = |field| address[field].text().unwrap_or_default();
+        let client = call.provider.job(call.provider.job_id(text(&RESOURCE_GROUP), text(&NAME))?).await?;
         let live = client.find().await.map_err(unreadable)?.ok_or_else(|| {
             Diagnostic::error(
                 "No such job",
                 format!("{} does not exist. Check name and resource_group_name.", client.id),
             )
-            .at("name")
+            .at(NAME.name)
         })?;
-        let property = |name| live.property(name).map(String::from).into();
-        let kinds = |family: &Family| -> BTreeMap<_, _> {
-            live.children(family.name).map(|(name, child)| (name.into(), family.recognise(child).name.into())).collect()
+        let known = |text: Option<&str>| text.map(String::from).into();
+        let kinds = |family: Family| -> BTreeMap<_, _> {
+            let children = live.children().filter(|id| id.family == family);
+            children.filter_map(|id| Some((id.name.clone(), live.kind_of(&id)?.name.into()))).collect()
         };
-        let [inputs, outputs, functions] = FAMILIES.each_ref().map(|family| kinds(family).into());
+        let [inputs, outputs, functions] = Family::ALL.map(|family| kinds(family).into());
         Ok(Self {
             id: client.id.to_string().into(),
-            job_id: property("jobId"),
+            job_id: known(live.guid()),
             job_state: live.state().0.into(),
-            start_mode: property("outputStartMode"),
-            start_time: property("outputStartTime"),
-            last_output_time: property("lastOutputEventTime"),
+            start_mode: known(live.start_mode()),
+            start_time: known(live.start_time()),
+            last_output_time: known(live.last_output_time()),
             inputs,
             outputs,
             functions,
-            settings: Declared::from_json(&observe(&client.id, &address, &live)),
+            settings: values::declared(&observe(&client.id, &address, &live)),
         })
     }
 }

@@ -3,8 +3,11 @@
 pub mod action_restore;
 pub mod action_start;
 pub mod action_stop;
+mod apply;
 pub mod data_source;
+mod memory;
 mod plan;
 pub mod resource;
 mod schema;
 mod target;
+mod values;

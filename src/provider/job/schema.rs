@@ -1,14 +1,19 @@
 //! The job resource's attributes, from the tables in `stream_analytics`.
 
-use serde::{Deserialize, Serialize};
-
+use super::values::attributes;
 use crate::model;
-use crate::plugin::{Attr, Attribute, Check, Declaration, Declared, Diagnostic, Shape, computed, optional, required};
+use crate::plugin::{
+    Attr, Attribute, Check, Declaration, Declared, Diagnostic, Result, Shape, computed, optional, required,
+};
 use crate::provider::config::UpdatePolicy;
 use crate::provider::duration::DURATION;
-use crate::stream_analytics::schema::field::{Class, Field, Form, Need, Rule, Spelling};
-use crate::stream_analytics::schema::kinds::{FAMILIES, Family};
-use crate::stream_analytics::{PENDING, Spec, arm::start, same_location, schema::job};
+use crate::stream_analytics::JobId;
+use crate::stream_analytics::arm::{Live, Start, State};
+use crate::stream_analytics::schema::family::Family;
+use crate::stream_analytics::schema::field::{Class, Field, Form, Named, Need, Rule, Spelling};
+use crate::stream_analytics::schema::{job, rules};
+use crate::stream_analytics::spec::Spec;
+use crate::stream_analytics::spec::compare::location;
 
 model! {
     pub struct JobModel {
@@ -33,9 +38,9 @@ model! {
 model! {
     pub struct StartAt {
         /// Where output starts. On the job resource this is for its first start only, and a change is no stop.
-        start_mode: String = optional().one_of(start::MODES),
+        start_mode: String = optional().one_of(Start::MODES),
         /// The time for `CustomTime`, in RFC 3339.
-        start_time: String = optional().check(Check::Text(start::check_time)),
+        start_time: String = optional().check(Check::Text(rules::time)),
     }
 }
 
@@ -50,8 +55,8 @@ impl StartAt {
         .map(|problem| Diagnostic::invalid("start_time", problem))
     }
 
-    pub fn start(&self) -> start::Start {
-        start::Start { mode: self.start_mode.get(), time: self.start_time.get() }
+    pub fn start(&self) -> Option<Start> {
+        Some(Start::named(self.start_mode.text()?, self.start_time.text()))
     }
 }
 
@@ -70,51 +75,31 @@ model! {
 
 impl JobModel {
     pub fn spec(&self) -> Spec {
-        self.spec.to_json(&PENDING.into())
+        Spec::from_attributes(&attributes(&self.spec))
+    }
+
+    pub fn id(&self) -> Result<JobId> {
+        self.id.text().unwrap_or_default().parse().map_err(|problem| Diagnostic::invalid("id", problem))
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.job_state.get().is_some_and(|state| State(state).is_running())
+    }
+
+    /// A `run_state` that is set follows the job, so that the next plan sees the drift.
+    pub fn with_state_of(self, job: &Live) -> Self {
+        let run_state = if job.state().is_running() { "running" } else { "stopped" };
+        Self {
+            run_state: self.run_state.known().map(|_| run_state.to_string()).into(),
+            job_id: job.guid().map(String::from).into(),
+            job_state: job.state().0.into(),
+            ..self
+        }
     }
 
     /// True for `running`.
     pub fn wants_running(&self) -> Option<bool> {
         self.run_state.text().map(|state| state == "running")
-    }
-}
-
-/// The job resource's private state.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Memory {
-    /// This resource's name in the marker.
-    pub holder: String,
-    /// Just imported or moved: the next read takes in every child.
-    pub adopting: bool,
-    /// Children (family, name) that came with an import. Until an apply has named them they are not ours to delete.
-    pub unclaimed: Vec<(String, String)>,
-    /// What the last read found, so that a plan needs no request of its own.
-    pub marker: Option<MarkerSeen>,
-    pub scalable_to: Option<Vec<i64>>,
-    /// A marker that Azure would not let us remove from the running job. Planning to try again would never end.
-    pub stuck_marker: Option<String>,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct MarkerSeen {
-    /// An unfinished apply is why the job is down.
-    pub owes_start: bool,
-    pub held_by_another: bool,
-}
-
-impl Memory {
-    /// `prior` without the unclaimed children that `new` does not name, and their attributes.
-    pub fn without_unclaimed(&self, mut prior: Spec, new: &Spec) -> (Spec, Vec<String>) {
-        let unnamed = |(family, name): &&(String, String)| {
-            crate::stream_analytics::spec::change::named(&new[family], name).is_none()
-        };
-        let mut let_go = Vec::new();
-        for (family, name) in self.unclaimed.iter().filter(unnamed) {
-            let removed = prior[family].as_object_mut().and_then(|children| children.remove(name));
-            let_go.extend(removed.map(|_| format!("{family}[{name:?}]")));
-        }
-        (prior, let_go)
     }
 }
 
@@ -125,7 +110,7 @@ impl Declaration for Tables {
     fn attributes() -> Vec<Attribute> {
         let own =
             job::FIELDS.iter().flat_map(|field| declare(field, &format!("{} {}", field.doc, effect(field.class))));
-        own.chain(FAMILIES.iter().map(children)).collect()
+        own.chain(Family::ALL.map(children)).collect()
     }
 }
 
@@ -138,15 +123,15 @@ fn effect(class: Class) -> &'static str {
     }
 }
 
-fn children(family: &Family) -> Attribute {
-    let kinds = family.kinds.iter().map(|kind| optional().named(kind.name, kind.doc, object(kind.fields)));
-    let child = kinds.chain(family.serialization.iter().flat_map(|field| declare(field, field.doc))).collect();
+fn children(family: Family) -> Attribute {
+    let kinds = family.kinds().iter().map(|kind| optional().named(kind.name, kind.doc, object(kind.fields)));
+    let child = kinds.chain(family.serialization().into_iter().flat_map(|field| declare(field, field.doc))).collect();
     let doc = format!(
-        "{} Each sets one kind. Those that are not named here are left alone. {}",
-        family.doc,
+        "The {}, by name. Each sets one kind. Those that are not named here are left alone. {}",
+        family.name(),
         effect(Class::Stop)
     );
-    optional().named(family.name, &doc, Shape::Map(Box::new(Shape::Object(child))))
+    optional().named(family.name(), &doc, Shape::Map(Box::new(Shape::Object(child))))
 }
 
 fn object(fields: &[Field]) -> Shape {
@@ -183,7 +168,7 @@ pub fn declare(field: &Field, doc: &str) -> Vec<Attribute> {
     });
     let attribute = match field.spelling {
         Spelling::AnyCase => attribute.same_when(|a, b| a.to_lowercase() == b.to_lowercase()),
-        Spelling::Location => attribute.same_when(same_location),
+        Spelling::Location => attribute.same_when(|a, b| location(a) == location(b)),
         _ => attribute,
     };
     let doc = if field.need == Need::UnlessMsi {
@@ -192,7 +177,7 @@ pub fn declare(field: &Field, doc: &str) -> Vec<Attribute> {
         doc.into()
     };
     let attribute = attribute.named(field.name, &doc, shape(field.form, object));
-    if !matches!(field.form, Form::Secret) {
+    if !field.is_secret() {
         return vec![attribute];
     }
     let (twin, version) = (field.write_only_name(), field.version_name());

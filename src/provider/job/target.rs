@@ -6,9 +6,8 @@ use crate::model;
 use crate::plugin::{Attr, Call, Check, Diagnostic, Result, optional, required};
 use crate::provider::config::Sluice;
 use crate::provider::duration::{DURATION, duration};
-use crate::stream_analytics::rollout::policy::Policy;
-use crate::stream_analytics::rollout::window::Window;
-use crate::stream_analytics::{Clock, Context, Error, JobId, Notes};
+use crate::stream_analytics::JobId;
+use crate::stream_analytics::rollout::{Clock, Context, Failure, Notes, Policy, Window};
 
 pub async fn context(call: &Call<Sluice>, id: JobId, holder: String, timeout: &Attr<String>) -> Result<Context> {
     Ok(Context {
@@ -41,17 +40,16 @@ impl Target {
         &self,
         call: &mut Call<Sluice>,
         summary: &str,
-        work: impl AsyncFnOnce(&mut Window, &Context, &Policy) -> std::result::Result<(), Error>,
+        work: impl AsyncFnOnce(&mut Window, &Context, &Policy) -> std::result::Result<(), Failure>,
     ) -> Result<()> {
         let id = self.id().ok_or_else(|| Diagnostic::invalid("job_id", "is not a job's ARM id"))?;
         let (window, policy) = (call.provider.window(&id), call.provider.policy(&Attr::Null).unwrap_or_default());
         let mut window = window.lock().await;
         let context = context(call, id, Notes::in_working_folder().holder(), &self.timeout).await?;
         let outcome = work(&mut window, &context, &policy).await;
-        window
-            .take_warnings()
-            .into_iter()
-            .for_each(|warning| call.report(Diagnostic::warning("The job's marker", warning)));
+        for warning in window.take_warnings() {
+            call.report(Diagnostic::warning("The action went on despite a problem", warning));
+        }
         outcome.map_err(|error| Diagnostic::error(summary, error))
     }
 }

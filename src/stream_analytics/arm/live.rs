@@ -1,9 +1,17 @@
 //! A job as Azure returns it.
 
-use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
-use crate::stream_analytics::arm::codec::{entries, items};
-use crate::stream_analytics::rollout::marker;
+use serde_json::{Value as Json, json};
+
+use super::json::{entries, get, items, remove, without_nulls};
+use crate::stream_analytics::schema::family::Family;
+use crate::stream_analytics::schema::field::Named;
+use crate::stream_analytics::schema::job::{MARKER_TAG, STREAMING_UNITS};
+use crate::stream_analytics::schema::kinds::{ChildKind, RAW};
+use crate::stream_analytics::spec::ChildId;
+
+pub type Tags = BTreeMap<String, String>;
 
 /// `jobState`. Azure has states that its specification lacks, so this is not an enum.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,14 +42,30 @@ impl State {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Live {
-    pub document: Value,
-    pub etag: Option<String>,
+    /// The job's document, without its inputs, outputs and functions.
+    pub(super) document: Json,
+    /// Each child's `properties`.
+    pub(super) children: BTreeMap<ChildId, Json>,
+    pub(super) etag: Option<String>,
 }
 
 impl Live {
-    pub fn property(&self, name: &str) -> Option<&str> {
+    pub fn new(mut document: Json, etag: Option<String>) -> Self {
+        let mut children = BTreeMap::new();
+        for family in Family::ALL {
+            let path = format!("/properties/{}", family.name());
+            for child in items(get(&document, &path)) {
+                let id = child["name"].as_str().map(|name| ChildId::new(family, name));
+                children.extend(id.map(|id| (id, child["properties"].clone())));
+            }
+            remove(&mut document, &path);
+        }
+        Self { document, children, etag }
+    }
+
+    fn property(&self, name: &str) -> Option<&str> {
         self.document["properties"][name].as_str().filter(|text| !text.is_empty())
     }
 
@@ -49,40 +73,129 @@ impl Live {
         State(self.property("jobState").unwrap_or("Unknown").into())
     }
 
-    /// The tags, without the marker.
-    pub fn tags(&self) -> Map<String, Value> {
-        let own = entries(&self.document["tags"]).filter(|(name, _)| !name.eq_ignore_ascii_case(marker::TAG));
-        own.map(|(name, value)| (name.clone(), value.clone())).collect()
+    /// Azure's own GUID for the job.
+    pub fn guid(&self) -> Option<&str> {
+        self.property("jobId")
     }
 
-    pub fn marker_tag(&self) -> Option<&str> {
-        entries(&self.document["tags"]).find(|(name, _)| name.eq_ignore_ascii_case(marker::TAG))?.1.as_str()
+    pub fn start_mode(&self) -> Option<&str> {
+        self.property("outputStartMode")
     }
 
-    /// Each child's name and `properties`.
-    pub fn children(&self, family: &str) -> impl Iterator<Item = (&str, &Value)> + use<'_> {
-        let children = items(&self.document["properties"][family]).iter();
-        children.filter_map(|child| Some((child["name"].as_str()?, &child["properties"])))
+    /// The time from which its last run wrote output.
+    pub fn start_time(&self) -> Option<&str> {
+        self.property("outputStartTime")
     }
 
-    pub fn child(&self, family: &str, name: &str) -> Option<&Value> {
-        self.children(family).find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, properties)| properties)
+    /// The latest of all outputs. A stop sets it even if nothing was written.
+    pub fn last_output_time(&self) -> Option<&str> {
+        self.property("lastOutputEventTime")
     }
 
-    /// Tools name it differently, and a job can have only one.
-    pub fn transformation_name(&self) -> &str {
-        self.document["properties"]["transformation"]["name"].as_str().unwrap_or("main")
-    }
-
-    /// The streaming units that it can be scaled to while it runs, if Azure says.
-    pub fn scalable_to(&self) -> Option<Vec<i64>> {
-        let valid = self.document["properties"]["transformation"]["properties"]["validStreamingUnits"].as_array()?;
-        Some(valid.iter().filter_map(Value::as_i64).collect())
+    /// Where the slowest output stands, if Azure says that of every output.
+    pub fn slowest_output_time(&self) -> Option<&str> {
+        let mut times = Vec::new();
+        for (_, output) in self.children.iter().filter(|(id, _)| id.family == Family::Outputs) {
+            for partition in Some(items(&output["lastOutputEventTimestamps"])).filter(|all| !all.is_empty())? {
+                let text = partition["lastOutputEventTime"].as_str()?;
+                times.push((chrono::DateTime::parse_from_rfc3339(text).ok()?, text));
+            }
+        }
+        times.into_iter().min().map(|(_, text)| text)
     }
 
     /// Tells one run of the job from the next: every start records its mode and time.
     pub fn run(&self) -> Option<String> {
-        let start = format!("{} {}", self.property("outputStartMode")?, self.property("outputStartTime")?);
-        Some(crate::text::digest(start, 8))
+        Some(crate::text::digest(format!("{} {}", self.start_mode()?, self.start_time()?), 8))
     }
+
+    /// The tags, without the marker.
+    pub fn tags(&self) -> Tags {
+        let own = entries(&self.document["tags"]).filter(|(name, _)| !name.eq_ignore_ascii_case(MARKER_TAG));
+        own.map(|(name, value)| (name.clone(), value.as_str().unwrap_or_default().into())).collect()
+    }
+
+    /// This job, with the tags and the marker that `other` has.
+    pub fn with_tags_of(&self, other: &Self) -> Self {
+        let mut job = self.clone();
+        job.document["tags"] = other.document["tags"].clone();
+        job
+    }
+
+    pub fn marker_tag(&self) -> Option<&str> {
+        entries(&self.document["tags"]).find(|(name, _)| name.eq_ignore_ascii_case(MARKER_TAG))?.1.as_str()
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = ChildId> {
+        self.children.keys().cloned()
+    }
+
+    pub fn has(&self, id: &ChildId) -> bool {
+        self.children.contains_key(id)
+    }
+
+    /// `raw` if no other kind fits.
+    pub fn kind_of(&self, id: &ChildId) -> Option<&'static ChildKind> {
+        let properties = self.children.get(id)?;
+        let is = |path: &str, names: &[&str]| {
+            let found = get(properties, path).as_str().unwrap_or_default();
+            names.iter().any(|name| name.eq_ignore_ascii_case(found))
+        };
+        let fits = |kind: &&ChildKind| {
+            is(&format!("{}/type", id.family.source()), kind.types)
+                && kind.role.is_none_or(|role| is("/type", &[role]))
+                && (!kind.serialized || is("/serialization/type", id.family.formats()))
+        };
+        Some(id.family.kinds().iter().find(fits).unwrap_or(&RAW))
+    }
+
+    /// The children that sign in with a token that a person gave in the portal. Azure does not return it.
+    pub fn authorised_by_person(&self) -> Vec<ChildId> {
+        let has_token = |child: &Json| child["datasource"]["properties"]["authenticationMode"] == "UserToken";
+        self.children.iter().filter(|(_, child)| has_token(child)).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub(super) fn transformation(&self) -> &Json {
+        &self.document["properties"]["transformation"]
+    }
+
+    pub fn streaming_units(&self) -> Option<i64> {
+        get(&self.document, STREAMING_UNITS.arm).as_i64()
+    }
+
+    /// The streaming units that it can be scaled to while it runs, if Azure says.
+    pub fn scalable_to(&self) -> Option<Vec<i64>> {
+        let valid = self.transformation()["properties"]["validStreamingUnits"].as_array()?;
+        Some(valid.iter().filter_map(Json::as_i64).collect())
+    }
+
+    /// The job's `properties` that a PUT may carry. `outputStartMode` there would start the job.
+    pub(super) fn settings(&self) -> Json {
+        let mut properties = writable(&self.document["properties"]);
+        let of_azure = ["/jobId", "/jobState", "/provisioningState", "/createdDate", "/transformation"];
+        for path in of_azure.into_iter().chain(["/outputStartMode", "/outputStartTime", "/lastOutputEventTime"]) {
+            remove(&mut properties, path);
+        }
+        properties
+    }
+
+    /// Whether nothing but tags and the job's state has been written in between. The ETags of the children tell even
+    /// of a secret.
+    pub fn has_same_definition(&self, other: &Self) -> bool {
+        let definition = |job: &Self| {
+            let parts = job.children.values().chain([&job.transformation()["properties"]]);
+            let parts: Vec<_> = parts.map(|part| (writable(part), part["etag"].clone())).collect();
+            (job.settings(), job.document["identity"].clone(), job.children().collect::<Vec<_>>(), parts)
+        };
+        definition(self) == definition(other)
+    }
+}
+
+/// `properties` without nulls and without what only Azure writes.
+pub(super) fn writable(properties: &Json) -> Json {
+    let mut properties = if properties.is_object() { without_nulls(properties) } else { json!({}) };
+    for read_only in ["/etag", "/diagnostics", "/lastOutputEventTimestamps", "/validStreamingUnits"] {
+        remove(&mut properties, read_only);
+    }
+    properties
 }

@@ -1,8 +1,14 @@
-//! To and from ARM's documents, and the requests about a job.
+//! To and from ARM's documents, and the requests about a job. Untyped JSON stays in here.
 
-pub mod client;
-pub mod codec;
-pub mod live;
+mod client;
+mod codec;
+mod json;
+mod live;
 pub mod observe;
-pub mod request;
-pub mod start;
+mod request;
+mod start;
+mod transition;
+
+pub use client::Client;
+pub use live::{Live, State, Tags};
+pub use start::Start;

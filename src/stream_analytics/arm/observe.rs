@@ -1,87 +1,66 @@
 //! Reads a live job back into a spec, without the differences that mean nothing.
 
-use serde_json::{Value, json};
+use serde_json::{Value as Json, json};
 
-use crate::stream_analytics::arm::codec::{self, entries, items};
-use crate::stream_analytics::schema::kinds::{FAMILIES, Family};
-use crate::stream_analytics::{JobId, Live, Spec, schema::job};
+use super::codec;
+use super::json::items;
+use super::live::{Live, writable};
+use crate::stream_analytics::id::JobId;
+use crate::stream_analytics::schema::job::{self, NAME, RESOURCE_GROUP};
+use crate::stream_analytics::schema::kinds::RAW_JSON;
+use crate::stream_analytics::spec::{Child, ChildId, Definition, Spec, Value};
 
 /// The job as it is now. It has the children that `basis` names, and `basis`'s secrets and spellings.
 pub fn observe(id: &JobId, basis: &Spec, live: &Live) -> Spec {
     let group = format!("/subscriptions/{}/resourceGroups/{}", id.subscription, id.resource_group);
     let mut document = live.document.clone();
-    codec::set(&mut document, "/tags", live.tags().into());
-    let mut spec = codec::read(job::FIELDS, basis, &document, job::BASE, &group);
-    for (attribute, name) in [("name", &id.name), ("resource_group_name", &id.resource_group)] {
-        if spec[attribute].is_null() {
-            spec[attribute] = name.as_str().into();
+    document["tags"] = json!(live.tags());
+    let mut settings = codec::read(job::FIELDS, &basis.settings, &document, job::BASE, &group);
+    for (field, name) in [(&NAME, &id.name), (&RESOURCE_GROUP, &id.resource_group)] {
+        if settings[field].is_unset() {
+            settings.set(field, name.as_str().into());
         }
     }
-    for family in FAMILIES.iter().filter(|family| basis[family.name].is_object()) {
-        let found = entries(&basis[family.name])
-            .filter_map(|(name, known)| Some((name, child(family, known, live.child(family.name, name)?, &group))));
-        spec[family.name] = Value::Object(found.map(|(name, child)| (name.clone(), child)).collect());
-    }
-    spec
+    let found = |(id, known): (&ChildId, &Child)| Some((id.clone(), child(id, known.definition(), live, &group)?));
+    let children = basis.children.iter().filter_map(found).collect();
+    Spec { settings, children, listed: basis.listed.clone(), unknown: Default::default() }
 }
 
 /// Like [`observe`], and takes in every child that the job has.
 pub fn adopt(id: &JobId, basis: &Spec, live: &Live) -> Spec {
-    let mut basis = basis.clone();
-    for family in &FAMILIES {
-        let children: Value = live.children(family.name).map(|(name, _)| (name, json!({}))).collect();
-        basis[family.name] = if codec::is_empty(&children) { Value::Null } else { children };
-    }
-    observe(id, &basis, live)
+    observe(id, &basis.naming(live.children()), live)
 }
 
-fn child(family: &Family, known: &Value, properties: &Value, group: &str) -> Value {
-    let kind = family.kind_of(known).filter(|kind| kind.is_raw()).unwrap_or_else(|| family.recognise(properties));
-    let mut values = codec::read(kind.fields, &known[kind.name], properties, &family.base(), group);
+fn child(id: &ChildId, known: Option<&Definition>, live: &Live, group: &str) -> Option<Child> {
+    let properties = live.children.get(id)?;
+    let kind = known.map(|known| known.kind).filter(|kind| kind.is_raw()).or(live.kind_of(id))?;
+    let basis = known.filter(|known| known.kind == kind).map_or(&Value::Unset, |known| &known.values);
+    let mut values = codec::read(kind.fields, basis, properties, &id.family.base(), group);
     if kind.is_raw() {
-        let declared = values["json"].as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
+        let declared = values[&RAW_JSON].text().and_then(|text| serde_json::from_str::<Json>(text).ok());
         let found = declared.as_ref().map_or_else(|| writable(properties), |declared| project(declared, properties));
         if declared.as_ref() != Some(&found) {
-            values["json"] = found.to_string().into();
+            values.set(&RAW_JSON, found.to_string().into());
         }
     }
-    let mut child = match family.serialization.filter(|_| kind.serialized) {
-        Some(serialization) => codec::read(&[serialization], known, properties, "/", group),
-        None => json!({}),
-    };
-    child[kind.name] = values;
-    child
-}
-
-/// `properties` without nulls and without what only Azure writes.
-pub(crate) fn writable(properties: &Value) -> Value {
-    fn without_nulls(value: &Value) -> Value {
-        match value {
-            Value::Array(items) => items.iter().map(without_nulls).collect(),
-            Value::Object(fields) => Value::Object(
-                fields.iter().filter(|(_, v)| !v.is_null()).map(|(k, v)| (k.clone(), without_nulls(v))).collect(),
-            ),
-            other => other.clone(),
-        }
-    }
-    let mut properties = if properties.is_object() { without_nulls(properties) } else { json!({}) };
-    for read_only in ["/etag", "/diagnostics", "/lastOutputEventTimestamps", "/validStreamingUnits"] {
-        codec::set(&mut properties, read_only, Value::Null);
-    }
-    properties
+    let serialization = id.family.serialization().filter(|_| kind.serialized).map(|field| {
+        let basis = Value::object().with(field, known.map(|known| known.serialization.clone()).unwrap_or_default());
+        codec::read(&[*field], &basis, properties, "/", group)[field].clone()
+    });
+    Some(Child::Defined(Definition { kind, values, serialization: serialization.unwrap_or_default() }))
 }
 
 /// What `found` has for the properties that `declared` names. One that Azure does not return is taken to be hidden.
-fn project(declared: &Value, found: &Value) -> Value {
+fn project(declared: &Json, found: &Json) -> Json {
     match (declared, found) {
-        (Value::Null, _) | (_, Value::Null) => declared.clone(),
-        (Value::Object(fields), _) => {
-            Value::Object(fields.iter().map(|(k, v)| (k.clone(), project(v, &found[k]))).collect())
+        (Json::Null, _) | (_, Json::Null) => declared.clone(),
+        (Json::Object(fields), _) => {
+            Json::Object(fields.iter().map(|(name, field)| (name.clone(), project(field, &found[name]))).collect())
         }
-        (Value::Array(own), _) if own.len() == items(found).len() => {
+        (Json::Array(own), _) if own.len() == items(found).len() => {
             own.iter().zip(items(found)).map(|(a, b)| project(a, b)).collect()
         }
-        (Value::Number(a), Value::Number(b)) if a.as_f64() == b.as_f64() => declared.clone(),
+        (Json::Number(a), Json::Number(b)) if a.as_f64() == b.as_f64() => declared.clone(),
         _ => found.clone(),
     }
 }

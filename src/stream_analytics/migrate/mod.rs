@@ -3,13 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::hcl_text::Hcl;
-use crate::stream_analytics::arm::codec::{self, items};
-use crate::stream_analytics::schema::field::{Field, Form, Need};
-use crate::stream_analytics::schema::kinds::FAMILIES;
-use crate::stream_analytics::{JobId, rollout::marker, schema::job};
+use crate::stream_analytics::id::JobId;
+use crate::stream_analytics::schema::family::Family;
+use crate::stream_analytics::schema::field::{Field, Form, Named, Need};
+use crate::stream_analytics::schema::job::{self, ACCOUNT_NAME, CONTENT_STORAGE_POLICY, MARKER_TAG};
+use crate::stream_analytics::schema::job::{STORAGE_ACCOUNT, STREAMING_UNITS, TAGS};
+use crate::stream_analytics::schema::kinds::AUTHENTICATION;
+use crate::stream_analytics::spec::{self, compare::same_value};
 
 const PREFIX: &str = "azurerm_stream_analytics_";
 
@@ -88,7 +92,18 @@ fn collect<'a>(module: &'a Value, found: &mut Vec<Resource<'a>>) {
             })
         },
     ));
-    items(&module["child_modules"]).iter().for_each(|child| collect(child, found));
+    for child in items(&module["child_modules"]) {
+        collect(child, found);
+    }
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Whether `value` means the same as leaving `field` out.
+fn is_unset(field: &Field, value: &Value) -> bool {
+    spec::Value::deserialize(value).is_ok_and(|value| same_value(field, &value, &spec::Value::Unset))
 }
 
 /// `module.a["x"].b.c[0]` becomes `module.a.b.c`.
@@ -120,28 +135,29 @@ impl Migration {
     fn job(mut self, job: &Resource, children: &[&Resource]) -> Result<String, String> {
         let find = |kind| children.iter().find(|child| child.kind == kind);
         let mut values = job.values.clone();
-        codec::set(&mut values, &format!("/tags/{}", marker::TAG), Value::Null);
+        if let Some(Value::Object(tags)) = values.get_mut(TAGS.name) {
+            tags.remove(MARKER_TAG);
+        }
         if let Some(account) = find("job_storage_account").map(|account| account.values) {
-            values["content_storage_policy"] = "JobStorageAccount".into();
-            values["job_storage_account"] = serde_json::json!([{
-                "account_name": account["storage_account_name"],
-                "authentication_mode": account["authentication_mode"],
+            values[CONTENT_STORAGE_POLICY.name] = "JobStorageAccount".into();
+            values[STORAGE_ACCOUNT.name] = serde_json::json!([{
+                ACCOUNT_NAME.name: account["storage_account_name"],
+                AUTHENTICATION.name: account[AUTHENTICATION.name],
             }]);
         }
         let mut body = self.attributes(job::FIELDS, &values, &self.label.clone(), job.address);
         if let Some(schedule) = find("job_schedule").map(|schedule| schedule.values) {
             body.push(("run_state".into(), Hcl::text("running")));
             body.push(("start_mode".into(), (&schedule["start_mode"]).into()));
-            body.extend(
-                (schedule["start_mode"] == "CustomTime")
-                    .then(|| ("start_time".into(), (&schedule["start_time"]).into())),
-            );
+            if schedule["start_mode"] == "CustomTime" {
+                body.push(("start_time".into(), (&schedule["start_time"]).into()));
+            }
         }
 
         let mut families = BTreeMap::<_, Vec<_>>::new();
         for child in children.iter().filter(|child| !child.kind.starts_with("job_")) {
             let unknown = || format!("{} is of a type that this version of Sluice does not know", child.address);
-            let [inputs, outputs, functions] = &FAMILIES;
+            let [inputs, outputs, functions] = Family::ALL;
             let spellings = [
                 ("stream_input_", inputs, ""),
                 ("reference_input_", inputs, "reference_"),
@@ -153,19 +169,22 @@ impl Migration {
                     Some((family, format!("{own}{}", child.kind.strip_prefix(prefix)?.trim_end_matches("_v2"))))
                 })
                 .ok_or_else(unknown)?;
-            let kind = family.kinds.iter().find(|known| known.name == kind).ok_or_else(unknown)?;
+            let kind = family.kinds().iter().find(|known| known.name == kind).ok_or_else(unknown)?;
             let name = child.values["name"].as_str().unwrap_or_default();
             let stem = format!("{}_{name}", self.label);
             let mut parts = vec![(
                 kind.name.to_string(),
                 Hcl::Object(self.attributes(kind.fields, child.values, &stem, child.address)),
             )];
-            parts.extend(self.attributes(family.serialization.as_slice(), child.values, &stem, child.address));
-            families.entry(family.name).or_default().push((name.to_string(), Hcl::Object(parts)));
+            parts.extend(self.attributes(
+                family.serialization().copied().as_slice(),
+                child.values,
+                &stem,
+                child.address,
+            ));
+            families.entry(family).or_default().push((name.to_string(), Hcl::Object(parts)));
         }
-        body.extend(
-            FAMILIES.iter().filter_map(|family| Some((family.name.into(), Hcl::Object(families.remove(family.name)?)))),
-        );
+        body.extend(families.into_iter().map(|(family, children)| (family.name().into(), Hcl::Object(children))));
 
         let mut text = String::new();
         for (variable, source) in &self.variables {
@@ -194,18 +213,18 @@ impl Migration {
         let mut attribute = |field: &Field| {
             let value = &values[field.name];
             Some(match field.form {
-                Form::Secret if values["authentication_mode"] == "Msi" => return None,
+                Form::Secret if values[AUTHENTICATION.name] == "Msi" => return None,
                 Form::Secret => {
                     let variable = unique(&format!("{stem}_{}", field.name), &mut self.names);
                     self.variables.insert(variable.clone(), format!("{address}.{}", field.name));
                     Hcl::Code(format!("var.{variable}"))
                 }
                 _ if field.need == Need::Required && value == "" => value.into(),
-                _ if field.need == Need::Computed || codec::is_unset(field, value) || *value == field.default() => {
+                _ if field.need == Need::Computed || is_unset(field, value) || *value == field.default() => {
                     return None;
                 }
                 // azurerm stores the units that an Edge job does not have as 0.
-                _ if field.name == "streaming_units" && value == 0 => return None,
+                _ if *field == STREAMING_UNITS && value == 0 => return None,
                 Form::Object(nested) => {
                     Hcl::Object(self.attributes(nested, &value[0], stem, &format!("{address}.{}", field.name)))
                 }

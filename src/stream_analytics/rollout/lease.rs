@@ -1,264 +1,335 @@
 //! Holding a job through its marker, so that two applies never work on it at once.
 //!
-//! Every write of the marker is conditional on the job's ETag. A holder calls [`Context::await_turn`], then
-//! [`Lease::claim`], works inside [`Context::renewing`], and ends with [`Lease::start`] or [`Lease::leave`].
+//! Every write of the marker is conditional on the job's ETag. An apply calls [`Lease::await_turn`] and
+//! [`Lease::claim`], works while [`Lease::renew`] runs, and ends with [`Lease::release`] or [`Lease::leave`]. Once its
+//! marker has been on the job, any other marker there, or none, means that it has been taken over.
 
-use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use serde_json::{Map, Value};
-use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep};
 
-use crate::azure::{self, poll_interval};
-use crate::stream_analytics::arm::start::Start;
-use crate::stream_analytics::rollout::marker::{Marker, TAG};
-use crate::stream_analytics::{Client, Error, Live, Notes};
+use super::context::Context;
+use super::marker::{Marker, Stage};
+use super::outcome::Warning;
+use crate::azure::{self, Priority, poll_interval};
+use crate::stream_analytics::arm::{Live, Tags};
+use crate::stream_analytics::error::{Error, Step};
+use crate::stream_analytics::spec::change::{TagChanges, Write};
 
-/// How long a killed apply keeps other holders out. Long enough to outlast throttling and clocks that differ.
+/// How long a killed apply keeps others out. Long enough to outlast throttling and clocks that differ.
 const TERM: Duration = Duration::from_secs(300);
 const RENEWAL: Duration = Duration::from_secs(60);
+/// A look at the marker proves the lease for this long.
+const PROOF_LASTS: Duration = Duration::from_millis(500);
+/// An apply that had to remove its marker before its start is given this long to send that start.
+const START_GAP: Duration = Duration::from_secs(1);
+/// An apply that is taken over is given this long to notice, and for its last writes to land.
+const HANDOVER: Duration = Duration::from_secs(2);
 
-/// Wall time that moves with tokio's clock, which a test can pause.
-#[derive(Clone, Copy)]
-pub struct Clock(SystemTime, Instant);
-
-impl Default for Clock {
-    fn default() -> Self {
-        Self(SystemTime::now(), Instant::now())
-    }
-}
-
-impl Clock {
-    pub fn unix(&self) -> u64 {
-        (self.0 + self.1.elapsed()).duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
-    }
-}
-
-/// What one operation on one job runs with.
+/// Which unexpired markers of the same holder need not be waited for.
 #[derive(Clone)]
-pub struct Context {
-    pub client: Client,
-    pub holder: String,
-    pub notes: Notes,
-    pub clock: Clock,
-    /// Bounds each wait: for another apply, for a stop, for a start.
-    pub timeout: Duration,
-    pub interrupted: CancellationToken,
-    pub progress: Arc<dyn Fn(String) + Send + Sync>,
+pub enum Takeover {
+    Any,
+    /// That of the apply which the plan saw, if it saw one.
+    Seen(Option<String>),
 }
 
-impl Context {
-    /// Waits for `work`, saying so now and then.
-    pub(crate) async fn wait<T>(&self, doing: &str, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        let report = async {
-            let began = Instant::now();
-            while began.elapsed() < self.timeout {
-                (self.progress)(format!("{}: {doing} ({}s)", self.client.id.name, began.elapsed().as_secs()));
-                tokio::time::sleep(Duration::from_secs(10).min(self.timeout.saturating_sub(began.elapsed()))).await;
-            }
-        };
-        tokio::select! {
-            biased;
-            outcome = work => outcome,
-            () = report => Err(Error::TimedOut(doing.into())),
-        }
-    }
-
-    /// The job, once it is settled and no other apply holds it.
-    pub(crate) async fn await_turn(&self) -> Result<Live, Error> {
-        let turn = async {
-            let began = Instant::now();
-            loop {
-                let live = self.client.settled().await?;
-                if !self.is_held_by_another(&live)? {
-                    return Ok(live);
-                }
-                tokio::time::sleep(poll_interval(began.elapsed())).await;
-            }
-        };
-        let turn = self.wait("waiting for the job to be settled and free of other applies", turn);
-        self.interrupted.run_until_cancelled(turn).await.unwrap_or(Err(Error::Interrupted))
-    }
-
-    fn is_held_by_another(&self, live: &Live) -> Result<bool, Error> {
-        Ok(tagged(live)?.is_some_and(|marker| marker.keeps_out(&self.holder, self.clock.unix())))
-    }
-
-    /// The marker of an unfinished apply, if that is why the job is down.
-    pub fn unfinished(&self, live: &Live) -> Result<Option<Marker>, Error> {
-        let found = [tagged(live)?, self.notes.marker(&self.client.id)];
-        let merged = |a: Marker, b: Marker| Marker {
-            was_running: a.was_running || b.was_running,
-            dirty: a.dirty || b.dirty,
-            ..a
-        };
-        Ok(found.into_iter().flatten().filter(|marker| marker.explains(live)).reduce(merged))
-    }
-
-    /// Writes the tags that `edit` makes of the job's own and its marker, and keeps `live` in step.
-    async fn write_tags(
-        &self,
-        live: &mut Live,
-        edit: &impl Fn(&Live) -> (Map<String, Value>, Option<String>),
-    ) -> Result<(), azure::Error> {
-        let (mut tags, marker) = edit(live);
-        tags.extend(marker.map(|marker| (TAG.into(), marker.into())));
-        let tags = Value::Object(tags);
-        live.etag = self.client.set_tags(live, &tags).await?;
-        live.document["tags"] = tags;
-        Ok(())
-    }
-
-    /// Like `write_tags`, reading the job again whenever it has changed in between.
-    pub(crate) async fn edit_tags(
-        &self,
-        step: &str,
-        live: &mut Live,
-        edit: impl Fn(&Live) -> (Map<String, Value>, Option<String>),
-    ) -> Result<(), Error> {
-        for _ in 0..8 {
-            if self.is_held_by_another(live)? {
-                break;
-            }
-            match self.write_tags(live, &edit).await {
-                Err(error) if error.status() == Some(412) => *live = self.client.read().await?,
-                outcome => return outcome.map_err(Error::during(step)),
-            }
-        }
-        Err(Error::Contended)
-    }
-
-    fn expiry(&self) -> u64 {
-        self.clock.unix() + TERM.as_secs()
-    }
-
-    /// Pushes out the expiry of our marker for as long as it is polled.
-    pub(crate) async fn renew(&self) -> std::convert::Infallible {
-        loop {
-            tokio::time::sleep(RENEWAL).await;
-            if let Ok(mut live) = self.client.read().await
-                && let Ok(Some(marker)) = tagged(&live)
-                && marker.holder == self.holder
-                && marker.expires != 0
-            {
-                let renewed = Marker { expires: self.expiry(), ..marker }.to_string();
-                if let Err(error) = self.write_tags(&mut live, &|live| (live.tags(), Some(renewed.clone()))).await {
-                    tracing::warn!("renewing the marker failed: {error}");
-                }
-            }
-        }
-    }
-
-    pub(crate) async fn renewing<T>(&self, work: impl Future<Output = T>) -> T {
-        tokio::select! {
-            outcome = work => outcome,
-            never = self.renew() => match never {},
-        }
-    }
+#[derive(Clone)]
+pub struct Lease {
+    cx: Context,
+    apply: String,
+    takeover: Takeover,
+    hold: Arc<Mutex<Hold>>,
 }
 
-fn tagged(live: &Live) -> Result<Option<Marker>, Error> {
-    live.marker_tag().map(Marker::parse).transpose().map_err(Error::Refused)
-}
-
-fn is_tag_forbidden(error: &azure::Error) -> bool {
-    matches!(error, azure::Error::Answered { code, .. } if code.contains("Policy") || code.contains("Tag"))
-}
-
-/// Our marker on a job.
 #[derive(Default)]
-pub(crate) struct Lease {
-    pub marker: Marker,
-    pub warnings: Vec<String>,
+struct Hold {
+    /// What we last wrote. It stands in for the tag while Azure refuses that, or if azurerm drops it.
+    marker: Option<Marker>,
+    is_on_job: bool,
+    /// The tag that was on the job at our turn, and that we may replace.
+    found: Option<String>,
+    confirmed_at: Option<Instant>,
     /// Azure Policy, or the limit on tags, keeps the marker off the job.
-    forbidden: bool,
+    is_forbidden: bool,
+    warnings: Vec<Warning>,
 }
 
 impl Lease {
-    /// Writes the marker, provided that the job is still as in `live`. [`Error::Contended`] asks for a new turn.
-    pub async fn claim(&mut self, cx: &Context, live: &mut Live) -> Result<(), Error> {
-        if cx.is_held_by_another(live)? {
-            return Err(Error::Contended);
-        }
-        let running = live.state().is_running();
-        let marker = Marker {
-            holder: cx.holder.clone(),
-            expires: cx.expiry(),
-            live: self.marker.live || running,
-            run: live.run(),
-            ..self.marker.clone()
+    pub fn new(cx: &Context, takeover: Takeover) -> Self {
+        let apply = crate::text::digest(crate::text::random_id(), 8);
+        Self { cx: cx.clone(), apply, takeover, hold: Arc::default() }
+    }
+
+    fn hold(&self) -> MutexGuard<'_, Hold> {
+        self.hold.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// A marker that says only who we are.
+    pub fn blank_marker(&self) -> Marker {
+        Marker { holder: self.cx.holder.clone(), apply: self.apply.clone(), ..Marker::default() }
+    }
+
+    pub fn note(&self) -> Option<Marker> {
+        self.hold().marker.clone().or_else(|| self.cx.notes.marker(&self.cx.client.id))
+    }
+
+    pub fn take_warnings(&self) -> Vec<Warning> {
+        std::mem::take(&mut self.hold().warnings)
+    }
+
+    /// From here on a missing marker is no takeover: azurerm drops it when it writes the job's tags.
+    pub fn expect_other_writers(&self) {
+        self.hold().is_on_job = false;
+    }
+
+    fn keeps_us_out(&self, marker: &Marker) -> bool {
+        let may_take_over = match &self.takeover {
+            Takeover::Any => true,
+            Takeover::Seen(apply) => apply.as_ref() == Some(&marker.apply),
         };
-        let tag = marker.to_string();
-        let outcome =
-            if self.forbidden { Ok(()) } else { cx.write_tags(live, &|live| (live.tags(), Some(tag.clone()))).await };
-        let mut taken = !self.forbidden;
-        match outcome {
-            Ok(()) => {}
-            Err(error) if error.status() == Some(412) => {
-                // Our own write, whose answer was lost, also moves the ETag.
-                *live = cx.client.read().await?;
-                if live.marker_tag() != Some(&tag) {
-                    return Err(Error::Contended);
-                }
+        marker.expires > self.cx.clock.unix()
+            && marker.apply != self.apply
+            && !(marker.holder == self.cx.holder && may_take_over)
+    }
+
+    /// Whether the job, as just read, is still ours to work on.
+    pub fn verify(&self, job: &Live) -> Result<(), Error> {
+        let mut hold = self.hold();
+        match Marker::on(job).ok().flatten() {
+            Some(marker) if marker.apply == self.apply => {}
+            _ if hold.is_on_job => return Err(Error::TakenOver),
+            _ if job.marker_tag().is_some() && job.marker_tag() != hold.found.as_deref() => {
+                return Err(Error::Contended);
             }
-            Err(error) if error.status() == Some(409) && running => taken = false,
-            Err(error) if error.status() == Some(409) => return Err(Error::Contended),
-            Err(error) if is_tag_forbidden(&error) => {
-                (taken, self.forbidden) = (false, true);
-                self.warnings.push(format!(
-                    "Azure refused the tag {TAG} ({error}). Without it, other applies are not kept out, and only an \
-                     apply in this folder can tell that an interrupted one left the job stopped. Allow the tag."
-                ));
-            }
-            Err(error) => return Err(Error::during("writing the marker")(error)),
+            _ => {}
         }
-        self.marker = Marker { live: marker.live && taken, ..marker };
-        if !self.marker.live {
-            cx.notes.set_marker(&cx.client.id, Some(&self.marker));
-        }
+        hold.confirmed_at = Some(Instant::now());
         Ok(())
     }
 
-    pub async fn stop(&mut self, cx: &Context, running: &Live) -> Result<Live, Error> {
-        cx.wait("stopping the job", cx.client.stop(running)).await
+    pub async fn read(&self) -> Result<Live, Error> {
+        let job = self.cx.client.read_as(Priority::Urgent).await?;
+        self.verify(&job).map(|()| job)
     }
 
-    /// Starts the job where it left off, and removes the marker.
-    pub async fn start(&mut self, cx: &Context, first: &Start) -> Result<Live, Error> {
-        let mut live = cx.client.read().await?;
-        if cx.is_held_by_another(&live)? {
-            return Err(Error::Contended);
-        }
-        // If tags may be frozen once it runs, this is the last chance to remove the marker. The note covers the gap.
-        if !self.marker.live && live.marker_tag().is_some() && live.state().is_at_rest() {
-            cx.notes.set_marker(&cx.client.id, Some(&Marker { dirty: false, run: live.run(), ..self.marker.clone() }));
-            cx.edit_tags("removing the marker", &mut live, |live| (live.tags(), None)).await?;
-        }
-        let mut live = cx.wait("starting the job", cx.client.start(&first.resuming(&live))).await?;
-        self.remove(cx, &mut live).await;
-        Ok(live)
+    /// Reads the job again unless that has just been done.
+    pub async fn confirm(&self) -> Result<(), Error> {
+        let is_fresh = self.hold().confirmed_at.is_some_and(|at| at.elapsed() < PROOF_LASTS);
+        if is_fresh { Ok(()) } else { self.read().await.map(drop) }
     }
 
-    /// The work is done, so a marker that will not come off is only worth a warning.
-    pub async fn remove(&mut self, cx: &Context, live: &mut Live) {
-        cx.notes.set_marker(&cx.client.id, None);
-        if live.marker_tag().is_some() {
-            match cx.edit_tags("removing the marker", live, |live| (live.tags(), None)).await {
-                Ok(()) | Err(Error::Contended) => {}
-                Err(error) => self.warnings.push(format!("The tag {TAG} is still on the job: {error}")),
+    /// The job, once it is settled and no other apply holds it.
+    pub async fn await_turn(&self) -> Result<Live, Error> {
+        let (began, mut priority) = (Instant::now(), Priority::Normal);
+        loop {
+            let job = self.cx.client.read_as(priority).await?;
+            if self.hold().is_on_job {
+                self.verify(&job)?;
+            }
+            if !job.state().is_passing() && !Marker::on(&job)?.is_some_and(|marker| self.keeps_us_out(&marker)) {
+                self.hold().found = job.marker_tag().map(String::from);
+                return self.verify(&job).map(|()| job);
+            }
+            priority = Priority::Poll;
+            sleep(poll_interval(began.elapsed())).await;
+        }
+    }
+
+    /// Writes the tags and the marker that `edit` makes. If the job has changed since `job`, reads it again, and goes on
+    /// as long as `still_applies`.
+    async fn edit_tags(
+        &self,
+        step: Step,
+        mut job: Live,
+        edit: impl Fn(&Live) -> (Tags, Option<String>),
+        still_applies: impl Fn(&Live) -> bool,
+    ) -> Result<Live, Error> {
+        for _ in 0..8 {
+            let (tags, marker) = edit(&job);
+            // Our own write, whose answer was lost, also moves the ETag.
+            if tags == job.tags() && marker.as_deref() == job.marker_tag() {
+                return Ok(job);
+            }
+            self.verify(&job)?;
+            match self.cx.client.set_tags(&job, &tags, marker.as_deref()).await {
+                Err(error) if error.status() == Some(412) => {
+                    if marker.is_none() && !error.is_refusal() {
+                        self.hold().is_on_job = false;
+                    }
+                    job = self.cx.client.read_as(Priority::Urgent).await?;
+                }
+                outcome => return outcome.map_err(Error::during(step)),
+            }
+            if !still_applies(&job) {
+                break;
+            }
+        }
+        self.verify(&job).and(Err(Error::Contended))
+    }
+
+    /// Changes the user's tags, and leaves the marker as it is.
+    pub async fn write_tags(&self, job: &Live, changes: &TagChanges) -> Result<Live, Error> {
+        let edit = |job: &Live| {
+            let mut tags = job.tags();
+            tags.retain(|name, _| !changes.contains_key(name));
+            tags.extend(changes.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
+            (tags, job.marker_tag().map(String::from))
+        };
+        self.edit_tags(Step::Write(Write::Tags(changes.clone())), job.clone(), edit, |_| true).await
+    }
+
+    /// Replaces the marker, provided that the job is still as in `job`.
+    async fn set_marker(&self, step: Step, job: &Live, marker: Option<&Marker>) -> Result<Live, Error> {
+        let is_unchanged = |now: &Live| {
+            now.state().is_running() == job.state().is_running()
+                && now.run() == job.run()
+                && now.has_same_definition(job)
+        };
+        let edit = |job: &Live| (job.tags(), marker.map(Marker::to_string));
+        let job = self.edit_tags(step, job.clone(), edit, is_unchanged).await?;
+        self.hold().is_on_job = marker.is_some();
+        self.verify(&job).map(|()| job)
+    }
+
+    /// Writes `marker`, with a new expiry. Where Azure refuses the tag, only the note has it.
+    pub async fn mark(&self, job: &Live, marker: &Marker) -> Result<Live, Error> {
+        let running = job.state().is_running();
+        let known_writable =
+            marker.tags_writable_while_running || self.note().is_some_and(|note| note.tags_writable_while_running);
+        let mut marker = Marker {
+            expires: self.cx.clock.unix() + TERM.as_secs(),
+            tags_writable_while_running: running || known_writable,
+            run: job.run(),
+            ..marker.clone()
+        };
+        let is_forbidden = self.hold().is_forbidden;
+        let written =
+            if is_forbidden { Ok(job.clone()) } else { self.set_marker(Step::Mark, job, Some(&marker)).await };
+        let job = match written {
+            Err(error) if error.status() == Some(409) && running => job.clone(),
+            Err(error) if error.status() == Some(409) => return Err(Error::Contended),
+            Err(Error::Azure(_, error)) if forbids_tag(&error) => {
+                let mut hold = self.hold();
+                hold.is_forbidden = true;
+                hold.warnings.push(Warning::MarkerForbidden(error));
+                job.clone()
+            }
+            written => written?,
+        };
+        marker.tags_writable_while_running &= job.marker_tag() == Some(&marker.to_string());
+        self.remember(Some(marker));
+        Ok(job)
+    }
+
+    fn remember(&self, marker: Option<Marker>) {
+        let needs_note = |marker: &&Marker| !marker.tags_writable_while_running;
+        self.cx.notes.set_marker(&self.cx.client.id, marker.as_ref().filter(needs_note));
+        self.hold().marker = marker;
+    }
+
+    /// Marks the job as ours, and makes sure that no earlier apply is still about to write to it or start it.
+    pub async fn claim(&self, job: &Live, marker: &Marker, writes_follow: bool) -> Result<Live, Error> {
+        let pause = match Marker::on(job)? {
+            Some(earlier) if earlier.apply != self.apply && earlier.expires != 0 => HANDOVER,
+            None if writes_follow && job.state().is_at_rest() => START_GAP,
+            _ => return self.mark(job, marker).await,
+        };
+        self.mark(job, marker).await?;
+        sleep(pause).await;
+        let now = self.read().await?;
+        if now.state() == job.state() && now.has_same_definition(job) { Ok(now) } else { Err(Error::Contended) }
+    }
+
+    /// Without our marker on the running job, another apply may have had it between two of our polls.
+    pub fn verify_stopped(&self, running: &Live, stopped: &Live) -> Result<(), Error> {
+        self.verify(stopped)?;
+        if self.hold().is_on_job || stopped.has_same_definition(running) { Ok(()) } else { Err(Error::Contended) }
+    }
+
+    /// The last write before a start. If tags may be frozen once the job runs, this is the last chance to remove the
+    /// marker, and the note covers the gap.
+    pub async fn seal(&self, job: &Live, marker: &Marker) -> Result<Live, Error> {
+        let note = self.note().unwrap_or_default();
+        if note.tags_writable_while_running {
+            return self.mark(job, marker).await;
+        }
+        self.remember(Some(Marker {
+            expires: note.expires,
+            run: job.run(),
+            tags_writable_while_running: false,
+            ..marker.clone()
+        }));
+        self.set_marker(Step::Unmark, job, None).await
+    }
+
+    /// Pushes out the expiry of our marker for as long as it is polled.
+    pub async fn renew(&self) -> Infallible {
+        let mut pause = RENEWAL;
+        loop {
+            sleep(pause).await;
+            pause = RENEWAL;
+            let renewal = async {
+                let job = self.cx.client.read().await?;
+                let ours = Marker::on(&job)?.filter(|marker| marker.apply == self.apply && marker.expires != 0);
+                let Some(marker) = ours else { return Ok(job) };
+                let renewed = Marker { expires: self.cx.clock.unix() + TERM.as_secs(), ..marker }.to_string();
+                self.cx.client.set_tags(&job, &job.tags(), Some(&renewed)).await.map_err(Error::during(Step::Mark))
+            };
+            if let Err(error) = renewal.await {
+                tracing::debug!("renewing the marker: {error}");
+                pause = RENEWAL / 4;
             }
         }
     }
 
-    /// Leaves the job stopped, with an expired marker that tells the next apply what is owed.
-    pub async fn leave(&mut self, cx: &Context, live: &mut Live) {
-        if !self.marker.was_running && !self.marker.dirty {
-            return self.remove(cx, live).await;
-        }
-        let marker = Marker { holder: cx.holder.clone(), expires: 0, run: live.run(), ..self.marker.clone() };
-        let left = !self.forbidden
-            && cx.edit_tags("writing the marker", live, |live| (live.tags(), Some(marker.to_string()))).await.is_ok();
-        cx.notes.set_marker(&cx.client.id, Some(&marker).filter(|_| !left));
+    /// The work is done, so a marker that will not come off is only worth a warning.
+    pub async fn release(&self, cx: &Context, job: &Live) -> Live {
+        self.remember(None);
+        let removal = self.edit_tags(Step::Unmark, job.clone(), |job| (job.tags(), None), |_| true);
+        let outcome = cx.wait(Step::Unmark, removal).await;
+        self.hold().is_on_job = false;
+        outcome.unwrap_or_else(|error| {
+            if !matches!(error, Error::Contended | Error::TakenOver) {
+                self.hold().warnings.push(Warning::MarkerStuck(error));
+            }
+            job.clone()
+        })
     }
+
+    /// Gives the job up, with an expired marker that tells the next apply what is owed. If that cannot go on the job, the
+    /// note has it.
+    pub async fn leave(&self, cx: &Context, marker: &Marker) -> Result<Live, Error> {
+        let tags_writable_while_running = self.note().is_some_and(|note| note.tags_writable_while_running);
+        let mut marker = Marker { expires: 0, tags_writable_while_running, ..marker.clone() };
+        let note = |marker: Option<&Marker>| self.cx.notes.set_marker(&self.cx.client.id, marker);
+        let job = cx.wait(Step::Read, self.cx.client.read()).await?;
+        if self.verify(&job).is_err() {
+            // Whoever has the job now may not know that it is owed a start.
+            let is_passed_on = Marker::on(&job).is_ok_and(|theirs| theirs.is_some_and(|theirs| theirs.was_running));
+            note(Some(&marker).filter(|marker| marker.explains(&job) && !is_passed_on));
+            return Ok(job);
+        }
+        if !marker.was_running && marker.stage == Stage::Untouched {
+            return Ok(self.release(cx, &job).await);
+        }
+        marker.run = job.run();
+        note(Some(&marker));
+        self.hold().marker = None;
+        if self.hold().is_forbidden {
+            return Ok(job);
+        }
+        let edit = |job: &Live| (job.tags(), Some(marker.to_string()));
+        let Ok(job) = cx.wait(Step::Mark, self.edit_tags(Step::Mark, job.clone(), edit, |_| true)).await else {
+            return Ok(job);
+        };
+        note(None);
+        Ok(job)
+    }
+}
+
+fn forbids_tag(error: &azure::Error) -> bool {
+    error.code().contains("Policy") || error.code().contains("Tag")
 }

@@ -1,75 +1,173 @@
-//! The marker: a tag that says "an apply is at work on this job", and whether the job was running before.
+//! The marker: a tag that says that an apply is at work on a job, and enough for another to finish that work.
 //!
-//! Format 1 is `v=1;was=running;holder=ID;expires=UNIX_SECONDS;dirty=0;live=1;run=HASH`. Fields that a reader does
-//! not know are ignored; a change of meaning needs a new `v`.
+//! Format 1 is `v=1;was=running;holder=ID;expires=UNIX_SECONDS;dirty=1;live=1`, and then any of `run=HASH`, `apply=ID`,
+//! `stage=whole`, `from=TIME` and `added=HASH.HASH`. Fields that a reader does not know are ignored; a change of meaning
+//! needs a new `v`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::stream_analytics::Live;
+use crate::stream_analytics::arm::Live;
+use crate::stream_analytics::error::Refusal;
+use crate::stream_analytics::schema::field::Named;
+use crate::stream_analytics::spec::ChildId;
+use crate::text::digest;
 
-pub const TAG: &str = "sluice-marker";
+/// Azure's limit on a tag's value.
+const LONGEST: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Marker {
     pub was_running: bool,
+    /// The resource, or for actions the working folder. Copies of one state share it.
     pub holder: String,
-    /// Until then, other holders wait. The holder renews it while it works, and sets 0 when it gives up.
+    /// The one apply. Empty in a marker of release 0.1.0.
+    pub apply: String,
+    /// Until then, others wait. The apply renews it while it works, and sets 0 when it gives up.
     pub expires: u64,
-    /// Part of a change may have been written.
-    pub dirty: bool,
+    pub stage: Stage,
     /// Azure took the tag while the job ran, so it can be removed after the start.
-    pub live: bool,
+    pub tags_writable_while_running: bool,
     /// The [`Live::run`] that was stopped.
     pub run: Option<String>,
+    /// A time from which a start skips nothing, should Azure forget where the outputs stood.
+    pub resume_from: Option<String>,
+    pub added: Added,
+}
+
+/// How far the change has come. The later a variant, the less can be assumed of the job.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    #[default]
+    Untouched,
+    /// All of a change is in, though no state may know it.
+    Whole,
+    /// A `stop` action has opened the job to another provider.
+    Open,
+    Writing,
+}
+
+/// The children that the apply creates. If it is killed, no state names them.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Added {
+    These(BTreeSet<String>),
+    /// More than the tag has room for.
+    Many,
+}
+
+impl Default for Added {
+    fn default() -> Self {
+        Self::These(BTreeSet::new())
+    }
+}
+
+fn fingerprint(id: &ChildId) -> String {
+    digest(format!("{}/{}", id.family.name(), id.name.to_ascii_lowercase()), 6)
+}
+
+impl Added {
+    pub fn insert(&mut self, id: &ChildId) {
+        if let Self::These(fingerprints) = self {
+            fingerprints.insert(fingerprint(id));
+        }
+    }
+
+    pub fn may_contain(&self, id: &ChildId) -> bool {
+        match self {
+            Self::These(fingerprints) => fingerprints.contains(&fingerprint(id)),
+            Self::Many => true,
+        }
+    }
 }
 
 impl Marker {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
         let fields: BTreeMap<_, _> = text.split(';').filter_map(|field| field.split_once('=')).collect();
+        let field = |name| fields.get(name).copied();
         let read = || {
-            (*fields.get("v")? == "1").then_some(())?;
+            field("v").filter(|version| *version == "1")?;
             Some(Self {
-                was_running: *fields.get("was")? == "running",
-                holder: fields.get("holder")?.to_string(),
-                expires: fields.get("expires")?.parse().ok()?,
-                dirty: fields.get("dirty") != Some(&"0"),
-                live: fields.get("live") == Some(&"1"),
-                run: fields.get("run").map(|run| run.to_string()),
+                was_running: field("was")? == "running",
+                holder: field("holder")?.into(),
+                apply: field("apply").unwrap_or_default().into(),
+                expires: field("expires")?.parse().ok()?,
+                stage: match (field("dirty"), field("stage")) {
+                    (Some("0"), _) => Stage::Untouched,
+                    (_, Some("whole")) => Stage::Whole,
+                    (_, Some("open")) => Stage::Open,
+                    _ => Stage::Writing,
+                },
+                tags_writable_while_running: field("live") == Some("1"),
+                run: field("run").map(String::from),
+                resume_from: field("from").map(String::from),
+                added: match field("added") {
+                    None => Added::default(),
+                    Some("many") => Added::Many,
+                    Some(fingerprints) => Added::These(fingerprints.split('.').map(String::from).collect()),
+                },
             })
         };
-        read().ok_or_else(|| {
-            format!(
-                "The job's tag {TAG} is {text:?}, which this version of Sluice cannot read. Upgrade Sluice; or, if no \
-                 apply is running, start the job if it should run and delete the tag."
-            )
-        })
+        read().ok_or_else(|| Refusal::UnreadableMarker(text.into()))
     }
 
-    pub fn keeps_out(&self, holder: &str, now: u64) -> bool {
-        self.holder != holder && self.expires > now
+    /// The marker in the job's tags.
+    pub fn on(job: &Live) -> Result<Option<Self>, Refusal> {
+        job.marker_tag().map(Self::parse).transpose()
     }
 
-    /// Whether it still explains why `live` is down. It does not if the job has run since and someone stopped it.
-    pub fn explains(&self, live: &Live) -> bool {
-        let ran_since = self.run.as_ref().zip(live.run()).is_some_and(|(stopped, last)| *stopped != last);
-        !live.state().is_running() && (live.state().is_failed() || !ran_since)
+    /// What the job's tag and the local `note` say together, if an unfinished apply is why the job is down.
+    pub fn unfinished(job: &Live, note: Option<Self>) -> Result<Option<Self>, Refusal> {
+        let merged = |tag: Self, note: Self| Self {
+            was_running: tag.was_running || note.was_running,
+            stage: tag.stage.max(note.stage),
+            resume_from: tag.resume_from.or(note.resume_from),
+            ..tag
+        };
+        Ok([Self::on(job)?, note].into_iter().flatten().filter(|marker| marker.explains(job)).reduce(merged))
+    }
+
+    /// Whether it still explains why `job` is down. It does not if the job has run since and someone stopped it.
+    pub fn explains(&self, job: &Live) -> bool {
+        let ran_since = self.run.as_ref().zip(job.run()).is_some_and(|(stopped, last)| *stopped != last);
+        !job.state().is_running() && (job.state().is_failed() || !ran_since)
     }
 }
 
 impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { holder, expires, .. } = self;
-        let (was, dirty, live) =
-            (if self.was_running { "running" } else { "stopped" }, u8::from(self.dirty), u8::from(self.live));
-        write!(f, "v=1;was={was};holder={holder};expires={expires};dirty={dirty};live={live}")?;
-        self.run.iter().try_for_each(|run| write!(f, ";run={run}"))
+        let stage = match self.stage {
+            Stage::Whole => Some("whole"),
+            Stage::Open => Some("open"),
+            Stage::Untouched | Stage::Writing => None,
+        };
+        let fields = [
+            ("v", Some("1")),
+            ("was", Some(if self.was_running { "running" } else { "stopped" })),
+            ("holder", Some(&self.holder)),
+            ("expires", Some(&self.expires.to_string())),
+            ("dirty", Some(if self.stage == Stage::Untouched { "0" } else { "1" })),
+            ("live", Some(if self.tags_writable_while_running { "1" } else { "0" })),
+            ("run", self.run.as_deref()),
+            ("apply", Some(self.apply.as_str()).filter(|apply| !apply.is_empty())),
+            ("stage", stage),
+            ("from", self.resume_from.as_deref()),
+        ];
+        let text =
+            Vec::from_iter(fields.iter().filter_map(|(name, value)| Some(format!("{name}={}", (*value)?)))).join(";");
+        let added = match &self.added {
+            Added::These(fingerprints) if fingerprints.is_empty() => return f.write_str(&text),
+            Added::These(fingerprints) => Vec::from_iter(fingerprints.iter().map(String::as_str)).join("."),
+            Added::Many => "many".into(),
+        };
+        let whole = format!("{text};added={added}");
+        if whole.len() <= LONGEST { f.write_str(&whole) } else { write!(f, "{text};added=many") }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stream_analytics::schema::family::Family;
 
     #[test]
     fn format_1_reads_and_writes_as_released() {
@@ -78,18 +176,39 @@ mod tests {
             was_running: true,
             holder: "abc".into(),
             expires: 1_700_000_000,
-            dirty: true,
-            live: false,
+            stage: Stage::Writing,
             run: Some("0badf00d".into()),
+            ..Marker::default()
         };
         assert_eq!(marker.to_string(), text);
         assert_eq!(Marker::parse(&format!("{text};later=1")), Ok(marker));
     }
 
     #[test]
+    fn the_fullest_marker_fits_in_a_tag_and_forgets_no_child() {
+        let mut marker = Marker {
+            was_running: true,
+            holder: "h".repeat(32),
+            apply: "a".repeat(8),
+            expires: 1_800_000_000,
+            stage: Stage::Whole,
+            run: Some("0badf00d".into()),
+            resume_from: Some("2026-01-31T12:00:00.1234567+00:00".into()),
+            ..Marker::default()
+        };
+        for count in 1..40 {
+            let id = ChildId::new(Family::Outputs, &format!("out{count}"));
+            marker.added.insert(&id);
+            let (text, read) = (marker.to_string(), Marker::parse(&marker.to_string()).unwrap());
+            assert!(text.len() <= 256 && read.added.may_contain(&id), "{text}");
+            assert!(count > 10 || read == marker, "{text}");
+        }
+    }
+
+    #[test]
     fn an_unreadable_marker_is_never_taken_for_none() {
         for text in ["", "v=2;was=running;holder=a;expires=1", "v=1;was=running;holder=a;expires=soon"] {
-            assert!(Marker::parse(text).unwrap_err().contains("Upgrade Sluice"));
+            assert!(Marker::parse(text).unwrap_err().to_string().contains("Upgrade Sluice"));
         }
     }
 }

@@ -6,8 +6,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::stream_analytics::JobId;
-use crate::stream_analytics::rollout::marker::Marker;
+use super::marker::Marker;
+use crate::stream_analytics::id::JobId;
 use crate::text::{digest, random_id};
 
 #[derive(Clone)]
@@ -35,7 +35,7 @@ impl Notes {
         Marker::parse(&fs::read_to_string(self.path(job)).ok()?).ok()
     }
 
-    pub(crate) fn set_marker(&self, job: &JobId, marker: Option<&Marker>) {
+    pub(super) fn set_marker(&self, job: &JobId, marker: Option<&Marker>) {
         match marker {
             Some(marker) => self.write(self.path(job), &marker.to_string()),
             None => _ = fs::remove_file(self.path(job)),

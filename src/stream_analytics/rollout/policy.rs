@@ -1,6 +1,7 @@
 //! When a job may be stopped, and how it is left.
 
-use crate::stream_analytics::JobId;
+use crate::stream_analytics::error::{Refusal, StopReason};
+use crate::stream_analytics::id::JobId;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {
@@ -56,14 +57,12 @@ impl Policy {
         self.run_state != Some(false) && self.after_failure.runs(was_running)
     }
 
-    /// Whether a running job may be stopped for `reason`, such as "a change to inputs". The error says why not.
-    pub fn permit_stop(&self, id: &JobId, reason: &str) -> Result<(), String> {
-        let refuse = |cause| Err(format!("The job {} is running, and {reason} would stop it. {cause}", id.name));
+    pub fn permit_stop(&self, id: &JobId, reason: &StopReason) -> Result<(), Refusal> {
         let listed = |job: &String| job.eq_ignore_ascii_case(&id.name) || job.to_lowercase() == id.key();
         if !self.limit_to_jobs.is_empty() && !self.limit_to_jobs.iter().any(listed) {
-            refuse("It is not in the provider's limit_to_jobs. Add it there, or stop the job yourself first.")
+            Err(Refusal::NotListed(id.name.clone(), reason.clone()))
         } else if !self.stop_prior_to_apply && self.run_state != Some(false) {
-            refuse("stop_prior_to_apply is false. Set it to true, or stop the job yourself first.")
+            Err(Refusal::StopForbidden(id.name.clone(), reason.clone()))
         } else {
             Ok(())
         }

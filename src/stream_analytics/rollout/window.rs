@@ -4,112 +4,75 @@
 //! closed. The caller keeps one window for each job behind a lock, so a `stop` that comes during a start waits for
 //! it, and then stops the job again.
 
+use std::convert::Infallible;
+
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::stream_analytics::arm::start::Start;
-use crate::stream_analytics::rollout::lease::Lease;
-use crate::stream_analytics::rollout::policy::Policy;
-use crate::stream_analytics::{Context, Error};
+use super::context::Context;
+use super::driver;
+use super::goal::{Goal, Purpose};
+use super::lease::{Lease, Takeover};
+use super::outcome::{Failure, Left, Warning};
+use super::policy::Policy;
+use crate::stream_analytics::arm::Start;
+use crate::stream_analytics::error::{Error, Refusal};
 
 #[derive(Default)]
 pub struct Window {
     open: usize,
-    lease: Lease,
-    /// Keeps other applies out between our actions.
-    renewal: Option<AbortOnDropHandle<std::convert::Infallible>>,
+    /// Its renewal keeps other applies out between our actions.
+    lease: Option<(Lease, AbortOnDropHandle<Infallible>)>,
+    warnings: Vec<Warning>,
 }
 
 impl Window {
     /// When it returns, the job takes writes.
-    pub async fn stop(&mut self, cx: &Context, policy: &Policy) -> Result<(), Error> {
-        for _ in 0..5 {
-            match self.try_stop(cx, policy).await {
-                Err(Error::Contended) => {}
-                outcome => return outcome.map(|()| self.open += 1),
-            }
-        }
-        Err(Error::Contended)
-    }
-
-    async fn try_stop(&mut self, cx: &Context, policy: &Policy) -> Result<(), Error> {
-        let mut live = match cx.await_turn().await {
+    pub async fn stop(&mut self, cx: &Context, policy: &Policy) -> Result<(), Failure> {
+        match self.run(cx, Purpose::OpenWindow, policy).await {
             // Terraform runs a `before_create` action without waiting for what the resource depends on.
-            Err(Error::Gone) => {
+            Err(Failure { error: Error::Gone, .. }) => {
                 (cx.progress)(format!("{}: does not exist yet, so there is nothing to stop", cx.client.id.name));
-                return Ok(());
             }
-            live => live?,
-        };
-        let running = live.state().is_running();
-        if let Some(unfinished) = cx.unfinished(&live)?.filter(|_| !self.lease.marker.was_running) {
-            self.lease.marker = unfinished;
+            outcome => outcome?,
         }
-        if running {
-            policy.permit_stop(&cx.client.id, "this action").map_err(Error::Refused)?;
-        }
-        self.lease.marker.was_running |= running;
-        // A job that a person stopped gets no marker: nothing is owed, and azurerm would see a changed tag.
-        if !self.lease.marker.was_running || (!running && self.renewal.is_some()) {
-            return Ok(());
-        }
-        self.lease.claim(cx, &mut live).await?;
-        let renewer = cx.clone();
-        self.renewal = Some(AbortOnDropHandle::new(tokio::spawn(async move { renewer.renew().await })));
-        if running {
-            live = self.lease.stop(cx, &live).await?;
-            self.lease.marker.dirty = true;
-            self.lease.claim(cx, &mut live).await?;
-        }
+        self.open += 1;
         Ok(())
     }
 
-    pub async fn restore(&mut self, cx: &Context, policy: &Policy) -> Result<(), Error> {
+    pub async fn restore(&mut self, cx: &Context, policy: &Policy) -> Result<(), Failure> {
         self.open = self.open.saturating_sub(1);
         if self.open > 0 {
             (cx.progress)(format!("{}: stays as it is, for {} more change(s)", cx.client.id.name, self.open));
             return Ok(());
         }
-        let mut live = cx.await_turn().await?;
-        // What we remember comes first: azurerm drops the marker when it writes the job's tags.
-        if !self.lease.marker.was_running {
-            self.lease.marker = cx.unfinished(&live)?.unwrap_or_default();
-        }
-        let mut outcome = Ok(());
-        if self.lease.marker.was_running && policy.runs_after_apply(true) && !live.state().is_running() {
-            self.lease.claim(cx, &mut live).await?;
-            outcome = cx.renewing(self.lease.start(cx, &Start::default())).await.map(drop);
-            if outcome.is_err() {
-                self.lease.leave(cx, &mut cx.client.read().await?).await;
-            }
-        } else {
-            self.lease.remove(cx, &mut live).await;
-        }
-        self.close();
+        let outcome = self.run(cx, Purpose::CloseWindow, policy).await;
+        self.lease = None;
         outcome
     }
 
-    /// Starts the job whatever the marker says. With no mode, it starts where it left off.
-    pub async fn start(&mut self, cx: &Context, start: &Start) -> Result<(), Error> {
+    /// Starts the job whatever the marker says; by default, where it left off.
+    pub async fn start(&mut self, cx: &Context, policy: &Policy, start: Option<Start>) -> Result<(), Failure> {
         if self.open > 0 {
-            let problem = "a stop action of this apply has not had its restore, so the job is still being changed";
-            return Err(Error::Refused(format!("{problem}; list start after restore")));
+            return Err(Failure { error: Refusal::WindowOpen.into(), left: Left::NotStopped });
         }
-        let mut live = cx.await_turn().await?;
-        if !live.state().is_running() {
-            let start = if start.mode.is_some() { start.clone() } else { start.resuming(&live) };
-            live = cx.wait("starting the job", cx.client.start(&start)).await?;
-        }
-        self.lease.remove(cx, &mut live).await;
-        self.close();
-        Ok(())
+        let outcome = self.run(cx, Purpose::Start(start), policy).await;
+        self.lease = None;
+        outcome
     }
 
-    fn close(&mut self) {
-        self.renewal = None;
-        self.lease.marker = Default::default();
+    async fn run(&mut self, cx: &Context, purpose: Purpose, policy: &Policy) -> Result<(), Failure> {
+        let (lease, _) = self.lease.get_or_insert_with(|| {
+            let lease = Lease::new(cx, Takeover::Any);
+            let renewed = lease.clone();
+            (lease, AbortOnDropHandle::new(tokio::spawn(async move { renewed.renew().await })))
+        });
+        lease.expect_other_writers();
+        let outcome = driver::run(cx, lease, Goal::of_action(purpose, policy)).await;
+        self.warnings.extend(outcome.warnings);
+        outcome.failure.map_or(Ok(()), Err)
     }
 
-    pub fn take_warnings(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.lease.warnings)
+    pub fn take_warnings(&mut self) -> Vec<Warning> {
+        std::mem::take(&mut self.warnings)
     }
 }

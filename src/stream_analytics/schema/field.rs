@@ -3,6 +3,11 @@
 
 use serde_json::Value;
 
+/// Something that has a name among a job's attributes.
+pub trait Named {
+    fn name(&self) -> &'static str;
+}
+
 #[derive(Clone, Copy)]
 pub struct Field {
     pub name: &'static str,
@@ -15,6 +20,25 @@ pub struct Field {
     pub rule: Option<Rule>,
     pub spelling: Spelling,
     pub class: Class,
+}
+
+impl Named for Field {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+}
+
+/// Names are unique within one object.
+impl PartialEq for Field {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl std::fmt::Debug for Field {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -139,6 +163,10 @@ impl Field {
             Need::Flag(flag) => flag.into(),
             _ => Value::Null,
         }
+    }
+
+    pub fn is_secret(&self) -> bool {
+        matches!(self.form, Form::Secret)
     }
 
     pub fn write_only_name(&self) -> String {

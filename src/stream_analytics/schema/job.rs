@@ -1,48 +1,57 @@
 //! The job's own attributes. Names, defaults and checks are azurerm's.
 
-use crate::stream_analytics::id::check_name;
-use crate::stream_analytics::schema::field::{
+use super::rules;
+use super::field::{
     Class, Field, Form, Need, Rule, Spelling, choice, field, number, required, resource, secret, text,
 };
-use crate::stream_analytics::schema::kinds::AUTHENTICATION;
+use super::kinds::AUTHENTICATION;
 
+/// The tag that Sluice keeps for itself.
+pub const MARKER_TAG: &str = "sluice-marker";
+
+/// The path of the settings that Azure keeps in the transformation.
 pub const TRANSFORMATION: &str = "/properties/transformation/properties/";
 
-#[rustfmt::skip]
 pub const FIELDS: &[Field] = &[
-    resource("name", "", "The job's name.").rule(Rule::Text(check_name)).class(Class::Replace),
-    resource("resource_group_name", "", "The resource group that holds the job.").rule(Rule::Text(check_name)).class(Class::Replace),
-    required("location", "/location", "The Azure region.").spelling(Spelling::Location).class(Class::Replace),
-    choice("type", "jobType", &["Cloud", "Edge"], "Where the job runs.").need(Need::Text("Cloud")).class(Class::Replace),
-    field("tags", Form::Map, "/tags", "The job's tags. Sluice's marker never shows here.").class(Class::Live),
-    required("transformation_query", "/properties/transformation/properties/query", "The query. Azure compiles a new one before the job is stopped."),
-    number("streaming_units", "/properties/transformation/properties/streamingUnits", 1, 120, "Required for a `Cloud` job. With `StandardV2`, 3 is a third of a unit, 7 two thirds, 10 one, 20 two, and so on.").class(Class::Scale),
-    choice("sku_name", "sku/name", &["Standard", "StandardV2"], "The pricing model.").need(Need::Text("Standard")),
-    text("stream_analytics_cluster_id", "cluster/id", "The cluster to run in.").rule(Rule::NotEmpty).spelling(Spelling::AnyCase),
-    choice("compatibility_level", "compatibilityLevel", &["1.0", "1.1", "1.2"], "The runtime's behaviour. Azure picks it when unset.").need(Need::OrComputed),
+    NAME,
+    RESOURCE_GROUP,
+    LOCATION,
+    TYPE,
+    TAGS,
+    QUERY,
+    STREAMING_UNITS,
+    SKU,
+    CLUSTER,
+    COMPATIBILITY_LEVEL,
     resource("data_locale", "dataLocale", "The .NET culture of the data.").need(Need::Text("en-US")),
     number("events_late_arrival_max_delay_in_seconds", "eventsLateArrivalMaxDelayInSeconds", -1, 1_814_399, "How late an event may be; -1 is no limit.").need(Need::Number(5)),
     number("events_out_of_order_max_delay_in_seconds", "eventsOutOfOrderMaxDelayInSeconds", 0, 599, "How far out of order an event may be.").need(Need::Number(0)),
     choice("events_out_of_order_policy", "eventsOutOfOrderPolicy", &["Adjust", "Drop"], "What happens to events beyond those limits.").need(Need::Text("Adjust")),
     choice("output_error_policy", "outputErrorPolicy", &["Drop", "Stop"], "What happens to events that an output refuses.").need(Need::Text("Drop")),
-    choice("content_storage_policy", "contentStoragePolicy", &["SystemAccount", "JobStorageAccount"], "Where the job keeps its own data.").need(Need::Text("SystemAccount")),
-    field("job_storage_account", Form::Object(STORAGE_ACCOUNT), "jobStorageAccount", "The job's own storage account. Removing it rewrites the whole job, so every child must be this resource's."),
-    field("identity", Form::Object(IDENTITY), "/identity", "The job's managed identity. Removing it rewrites the whole job, so every child must be this resource's."),
-];
-
-const STORAGE_ACCOUNT: &[Field] = &[
-    resource("account_name", "accountName", "The storage account."),
-    secret("account_key", "accountKey", "The account's key."),
-    AUTHENTICATION,
-];
-
-#[rustfmt::skip]
-const IDENTITY: &[Field] = &[
-    choice("type", "type", &["SystemAssigned", "UserAssigned"], "The kind of identity.").need(Need::Required),
-    field("identity_ids", Form::Ids, "userAssignedIdentities", "The ids of the user-assigned identities."),
-    text("principal_id", "principalId", "The system-assigned identity's principal.").need(Need::Computed),
-    text("tenant_id", "tenantId", "The system-assigned identity's tenant.").need(Need::Computed),
+    CONTENT_STORAGE_POLICY,
+    STORAGE_ACCOUNT,
+    IDENTITY,
 ];
 
 /// Where a relative [`Field::arm`] starts.
 pub const BASE: &str = "/properties/";
+
+pub const NAME: Field = resource("name", "", "The job's name.").rule(Rule::Text(rules::name)).class(Class::Replace);
+pub const RESOURCE_GROUP: Field = resource("resource_group_name", "", "The resource group that holds the job.").rule(Rule::Text(rules::name)).class(Class::Replace);
+pub const LOCATION: Field = required("location", "/location", "The Azure region.").spelling(Spelling::Location).class(Class::Replace);
+pub const TYPE: Field = choice("type", "jobType", &["Cloud", "Edge"], "Where the job runs.").need(Need::Text("Cloud")).class(Class::Replace);
+pub const TAGS: Field = field("tags", Form::Map, "/tags", "The job's tags. Sluice's marker never shows here.").class(Class::Live);
+pub const QUERY: Field = required("transformation_query", "/properties/transformation/properties/query", "The query. Azure compiles a new one before the job is stopped.");
+pub const STREAMING_UNITS: Field = number("streaming_units", "/properties/transformation/properties/streamingUnits", 1, 120, "Required for a `Cloud` job. With `StandardV2`, 3 is a third of a unit, 7 two thirds, 10 one, 20 two, and so on.").class(Class::Scale);
+pub const SKU: Field = choice("sku_name", "sku/name", &["Standard", "StandardV2"], "The pricing model.").need(Need::Text("Standard"));
+pub const CLUSTER: Field = text("stream_analytics_cluster_id", "cluster/id", "The cluster to run in.").rule(Rule::NotEmpty).spelling(Spelling::AnyCase);
+pub const COMPATIBILITY_LEVEL: Field = choice("compatibility_level", "compatibilityLevel", &["1.0", "1.1", "1.2"], "The runtime's behaviour. Azure picks it when unset.").need(Need::OrComputed);
+pub const CONTENT_STORAGE_POLICY: Field = choice("content_storage_policy", "contentStoragePolicy", &["SystemAccount", "JobStorageAccount"], "Where the job keeps its own data.").need(Need::Text("SystemAccount"));
+pub const STORAGE_ACCOUNT: Field = field("job_storage_account", Form::Object(&[ACCOUNT_NAME, ACCOUNT_KEY, AUTHENTICATION]), "jobStorageAccount", "The job's own storage account. Removing it rewrites the whole job, so every child must be this resource's.");
+pub const IDENTITY: Field = field("identity", Form::Object(&[IDENTITY_TYPE, IDENTITY_IDS, PRINCIPAL_ID, TENANT_ID]), "/identity", "The job's managed identity. Removing it rewrites the whole job, so every child must be this resource's.");
+pub const ACCOUNT_NAME: Field = resource("account_name", "accountName", "The storage account.");
+pub const ACCOUNT_KEY: Field = secret("account_key", "accountKey", "The account's key.");
+pub const IDENTITY_TYPE: Field = choice("type", "type", &["SystemAssigned", "UserAssigned"], "The kind of identity.").need(Need::Required);
+pub const IDENTITY_IDS: Field = field("identity_ids", Form::Ids, "userAssignedIdentities", "The ids of the user-assigned identities.");
+pub const PRINCIPAL_ID: Field = text("principal_id", "principalId", "The system-assigned identity's principal.").need(Need::Computed);
+pub const TENANT_ID: Field = text("tenant_id", "tenantId", "The system-assigned identity's tenant.").need(Need::Computed);

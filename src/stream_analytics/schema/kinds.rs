@@ -2,15 +2,11 @@
 //!
 //! Names, defaults and checks are azurerm's wherever it has the kind.
 
-use serde_json::Value;
-
-use crate::stream_analytics::schema::field::{
-    Field, Form, Need, Rule, Spelling, choice, field, number, required, resource, secret, text,
-};
-use crate::stream_analytics::spec::check as rules;
+use super::field::{Field, Form, Named, Need, Rule, Spelling, choice, field, number, required, resource, secret, text};
+use super::rules;
 
 #[derive(Clone, Copy)]
-pub struct Kind {
+pub struct ChildKind {
     pub name: &'static str,
     pub doc: &'static str,
     /// ARM's `type` for it. A new child gets the first; an existing one keeps whichever it has.
@@ -24,22 +20,16 @@ pub struct Kind {
     pub seeds: &'static [(&'static str, &'static str)],
 }
 
-/// Inputs, outputs or functions.
-pub struct Family {
-    /// The attribute, and the segment in ARM's URLs.
-    pub name: &'static str,
-    pub doc: &'static str,
-    /// The path of the object that has `type` and `properties`.
-    pub source: &'static str,
-    pub kinds: &'static [Kind],
-    pub serialization: Option<Field>,
+const fn kind(
+    name: &'static str,
+    types: &'static [&'static str],
+    doc: &'static str,
+    fields: &'static [Field],
+) -> ChildKind {
+    ChildKind { name, doc, types, role: None, fields, serialized: false, seeds: &[] }
 }
 
-const fn kind(name: &'static str, types: &'static [&'static str], doc: &'static str, fields: &'static [Field]) -> Kind {
-    Kind { name, doc, types, role: None, fields, serialized: false, seeds: &[] }
-}
-
-impl Kind {
+impl ChildKind {
     const fn role(self, role: &'static str) -> Self {
         Self { role: Some(role), ..self }
     }
@@ -52,47 +42,36 @@ impl Kind {
         Self { seeds, ..self }
     }
 
+    pub fn has(&self, field: &Field) -> bool {
+        self.fields.contains(field)
+    }
+
     pub fn is_raw(&self) -> bool {
         self.types.is_empty()
     }
 }
 
-impl Family {
-    /// Where a relative [`Field::arm`] of its kinds starts.
-    pub fn base(&self) -> String {
-        format!("{}/properties/", self.source)
+impl Named for ChildKind {
+    fn name(&self) -> &'static str {
+        self.name
     }
+}
 
-    /// The kind that a child in a spec sets.
-    pub fn kind_of(&self, child: &Value) -> Option<&'static Kind> {
-        self.kinds.iter().find(|kind| !child[kind.name].is_null())
+/// Names are unique within one family.
+impl PartialEq for ChildKind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
     }
+}
 
-    /// The kind of a child in Azure; `raw` if no other fits.
-    pub fn recognise(&self, properties: &Value) -> &'static Kind {
-        let is = |path: &str, names: &[&str]| {
-            let found = properties.pointer(path).and_then(Value::as_str).unwrap_or_default();
-            names.iter().any(|name| name.eq_ignore_ascii_case(found))
-        };
-        let formats = if self.name == "inputs" { INPUT_FORMATS } else { OUTPUT_FORMATS };
-        let fits = |kind: &&Kind| {
-            is(&format!("{}/type", self.source), kind.types)
-                && kind.role.is_none_or(|role| is("/type", &[role]))
-                && (!kind.serialized || is("/serialization/type", formats))
-        };
-        self.kinds.iter().find(fits).unwrap_or(&RAW)
+impl std::fmt::Debug for ChildKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.name)
     }
 }
 
 #[rustfmt::skip]
-pub static FAMILIES: [Family; 3] = [
-    Family { name: "inputs", doc: "The inputs, by name.", source: "/datasource", kinds: INPUTS, serialization: Some(INPUT_SERIALIZATION) },
-    Family { name: "outputs", doc: "The outputs, by name.", source: "/datasource", kinds: OUTPUTS, serialization: Some(OUTPUT_SERIALIZATION) },
-    Family { name: "functions", doc: "The functions, by name.", source: "/properties/binding", kinds: FUNCTIONS, serialization: None },
-];
-
-#[rustfmt::skip]
-const INPUTS: &[Kind] = &[
+pub const INPUTS: &[ChildKind] = &[
     kind("eventhub", EVENT_HUB_TYPES, "A stream from an Event Hub.", &[
         NAMESPACE, EVENT_HUB, POLICY_NAME, POLICY_KEY, AUTHENTICATION,
         text("eventhub_consumer_group_name", "consumerGroupName", "The consumer group. Unset: `$Default`.").spelling(Spelling::UnsetIs("$Default")),
@@ -109,21 +88,21 @@ const INPUTS: &[Kind] = &[
     kind("reference_mssql", &[SQL_TYPE], "Reference data from SQL Database.", &[
         SERVER, DATABASE, PASSWORD, TABLE.need(Need::Optional),
         required("username", "user", "The user."),
-        choice("refresh_type", "refreshType", &["Static", "RefreshPeriodicallyWithFull", "RefreshPeriodicallyWithDelta"], "How the data is refreshed.").need(Need::Required),
-        text("refresh_interval_duration", "refreshRate", "How often, as `hh:mm:ss`.").rule(Rule::Text(rules::timespan)).spelling(NO_TIME),
+        REFRESH_TYPE,
+        REFRESH_INTERVAL,
         required("full_snapshot_query", "fullSnapshotQuery", "The query for all the data."),
-        text("delta_snapshot_query", "deltaSnapshotQuery", "The query for what has changed."),
+        DELTA_QUERY,
     ]).role("Reference"),
     RAW,
 ];
 
 #[rustfmt::skip]
-const OUTPUTS: &[Kind] = &[
+pub const OUTPUTS: &[ChildKind] = &[
     kind("blob", &[BLOB_TYPE], "Blob Storage or Data Lake Storage.", &[
         ACCOUNT, ACCOUNT_KEY, CONTAINER, PATH_PATTERN, DATE_FORMAT, TIME_FORMAT, AUTHENTICATION,
         choice("blob_write_mode", "blobWriteMode", &["Append", "Once"], "Whether a blob shows before it is complete.").need(Need::Text("Append")),
-        text("batch_max_wait_time", "/timeWindow", "The longest wait for a batch, as `hh:mm:ss`. Parquet needs it.").rule(Rule::Text(rules::timespan)).spelling(NO_TIME),
-        number("batch_min_rows", "/sizeWindow", 0, 1_000_000, "The rows in a batch. Parquet needs it.").spelling(Spelling::UnsetIs("0")),
+        BATCH_WAIT,
+        BATCH_ROWS,
     ]).serialized(),
     kind("cosmosdb", &["Microsoft.Storage/DocumentDB"], "A Cosmos DB container.", &[
         field("cosmosdb_sql_database_id", Form::CosmosDatabase, "", "The database's ARM id.").need(Need::Required).rule(Rule::Text(rules::cosmos_database)),
@@ -183,16 +162,16 @@ const OUTPUTS: &[Kind] = &[
     RAW,
 ];
 
-const FUNCTIONS: &[Kind] = &[
+pub const FUNCTIONS: &[ChildKind] = &[
     kind("javascript_udf", &[JAVASCRIPT_TYPE], "A JavaScript function.", JAVASCRIPT).role("Scalar"),
     kind("javascript_uda", &[JAVASCRIPT_TYPE], "A JavaScript aggregate.", JAVASCRIPT).role("Aggregate"),
     RAW,
 ];
 
 #[rustfmt::skip]
-const RAW: Kind = kind("raw", &[], "Any other kind, as ARM's JSON.", &[
-    required("json", "", "The child's `properties`, without secrets. Only what it names is watched for drift.").rule(Rule::Text(rules::json_object)).spelling(Spelling::Json),
-    secret("secrets_json", "", "JSON that is merged into `json` when it is written.").need(Need::Optional).rule(Rule::Text(rules::json_object)),
+pub const RAW: ChildKind = kind("raw", &[], "Any other kind, as ARM's JSON.", &[
+    RAW_JSON,
+    RAW_SECRETS,
 ]);
 
 const BLOB_TYPE: &str = "Microsoft.Storage/Blob";
@@ -201,7 +180,7 @@ const JAVASCRIPT_TYPE: &str = "Microsoft.StreamAnalytics/JavascriptUdf";
 const EVENT_HUB_TYPES: &[&str] = &["Microsoft.ServiceBus/EventHub", "Microsoft.EventHub/EventHub"];
 const NO_TIME: Spelling = Spelling::UnsetIs("00:00:00");
 
-pub(crate) const AUTHENTICATION: Field =
+pub const AUTHENTICATION: Field =
     choice("authentication_mode", "authenticationMode", &["ConnectionString", "Msi"], "`Msi` uses the job's identity.")
         .need(Need::Text("ConnectionString"));
 
@@ -250,24 +229,39 @@ const JAVASCRIPT: &[Field] = &[
     field("output", Form::Object(&[DATA_TYPE]), "/properties/output", "The result.").need(Need::Required),
 ];
 
-const INPUT_FORMATS: &[&str] = &["Avro", "Csv", "Json"];
-const OUTPUT_FORMATS: &[&str] = &["Avro", "Csv", "Delta", "Json", "Parquet"];
-const ENCODING: Field = choice("encoding", "properties/encoding", &["UTF8"], "For `Csv` and `Json`.");
-const DELIMITER: Field =
+pub const INPUT_FORMATS: &[&str] = &["Avro", "Csv", "Json"];
+pub const OUTPUT_FORMATS: &[&str] = &["Avro", "Csv", "Delta", "Json", "Parquet"];
+pub const FORMAT: Field = choice("type", "type", OUTPUT_FORMATS, "The format.").need(Need::Required);
+pub const ENCODING: Field = choice("encoding", "properties/encoding", &["UTF8"], "For `Csv` and `Json`.");
+pub const DELIMITER: Field =
     choice("field_delimiter", "properties/fieldDelimiter", &[" ", ",", "\t", "|", ";"], "For `Csv`.");
 
 const fn serialization(fields: &'static [Field]) -> Field {
     field("serialization", Form::Object(fields), "/serialization", "The data's format, for kinds that have a choice.")
 }
 
-const INPUT_SERIALIZATION: Field =
-    serialization(&[choice("type", "type", INPUT_FORMATS, "The format.").need(Need::Required), ENCODING, DELIMITER]);
+pub const INPUT_SERIALIZATION: Field = serialization(&[FORMAT.rule(Rule::OneOf(INPUT_FORMATS)), ENCODING, DELIMITER]);
 
-const OUTPUT_SERIALIZATION: Field = serialization(&[
-    choice("type", "type", OUTPUT_FORMATS, "The format.").need(Need::Required),
-    ENCODING,
-    DELIMITER,
-    choice("format", "properties/format", &["Array", "LineSeparated"], "For `Json`."),
-    text("delta_table_path", "properties/deltaTablePath", "For `Delta`: the table's path in the container."),
-    field("partition_columns", Form::List, "properties/partitionColumns", "For `Delta`: the columns to partition by."),
-]);
+pub const OUTPUT_SERIALIZATION: Field =
+    serialization(&[FORMAT, ENCODING, DELIMITER, JSON_FORMAT, DELTA_PATH, PARTITION_COLUMNS]);
+
+#[rustfmt::skip]
+pub const REFRESH_TYPE: Field = choice("refresh_type", "refreshType", &["Static", "RefreshPeriodicallyWithFull", "RefreshPeriodicallyWithDelta"], "How the data is refreshed.").need(Need::Required);
+#[rustfmt::skip]
+pub const REFRESH_INTERVAL: Field = text("refresh_interval_duration", "refreshRate", "How often, as `hh:mm:ss`.").rule(Rule::Text(rules::timespan)).spelling(NO_TIME);
+#[rustfmt::skip]
+pub const DELTA_QUERY: Field = text("delta_snapshot_query", "deltaSnapshotQuery", "The query for what has changed.");
+#[rustfmt::skip]
+pub const BATCH_WAIT: Field = text("batch_max_wait_time", "/timeWindow", "The longest wait for a batch, as `hh:mm:ss`. Parquet needs it.").rule(Rule::Text(rules::timespan)).spelling(NO_TIME);
+#[rustfmt::skip]
+pub const BATCH_ROWS: Field = number("batch_min_rows", "/sizeWindow", 0, 1_000_000, "The rows in a batch. Parquet needs it.").spelling(Spelling::UnsetIs("0"));
+#[rustfmt::skip]
+pub const RAW_JSON: Field = required("json", "", "The child's `properties`, without secrets. Only what it names is watched for drift.").rule(Rule::Text(rules::json_object)).spelling(Spelling::Json);
+#[rustfmt::skip]
+pub const RAW_SECRETS: Field = secret("secrets_json", "", "JSON that is merged into `json` when it is written.").need(Need::Optional).rule(Rule::Text(rules::json_object));
+#[rustfmt::skip]
+pub const JSON_FORMAT: Field = choice("format", "properties/format", &["Array", "LineSeparated"], "For `Json`.");
+#[rustfmt::skip]
+pub const DELTA_PATH: Field = text("delta_table_path", "properties/deltaTablePath", "For `Delta`: the table's path in the container.");
+#[rustfmt::skip]
+pub const PARTITION_COLUMNS: Field = field("partition_columns", Form::List, "properties/partitionColumns", "For `Delta`: the columns to partition by.");

@@ -1,5 +1,10 @@
-//! What a job can be: its settings, and the tables of the kinds of its children.
+//! What a job can be: its settings, the tables of the kinds of its children, and the rules for single values.
+//!
+//! A setting that code must name is a constant here, so a misspelt one does not compile.
 
+pub mod family;
 pub mod field;
+#[rustfmt::skip]
 pub mod job;
 pub mod kinds;
+pub mod rules;

@@ -1,201 +1,183 @@
-//! Checks on a spec that one field's declaration cannot express. A value that is not known yet passes.
-//!
-//! Each problem continues a sentence that starts with the attribute's path.
+//! Checks on a job's attributes that one field's declaration cannot express. A value that is not known yet passes.
 
-use serde_json::Value;
+use std::collections::BTreeSet;
 
-use crate::stream_analytics::arm::codec::{self, PENDING, entries};
-use crate::stream_analytics::id::check_name;
-use crate::stream_analytics::schema::field::{Field, Form, Need};
-use crate::stream_analytics::schema::kinds::{FAMILIES, Family};
-use crate::stream_analytics::{Spec, rollout::marker, schema::job};
+use super::job::{Child, ChildId, Definition};
+use super::value::Value;
+use crate::stream_analytics::schema::family::Family;
+use crate::stream_analytics::schema::field::{Field, Form, Named, Need};
+use crate::stream_analytics::schema::job::{self, CLUSTER, CONTENT_STORAGE_POLICY, IDENTITY, IDENTITY_IDS};
+use crate::stream_analytics::schema::job::{IDENTITY_TYPE, MARKER_TAG, STORAGE_ACCOUNT, STREAMING_UNITS, TAGS, TYPE};
+use crate::stream_analytics::schema::kinds::{AUTHENTICATION, BATCH_ROWS, BATCH_WAIT, DELIMITER, DELTA_PATH};
+use crate::stream_analytics::schema::kinds::{DELTA_QUERY, ENCODING, FORMAT, JSON_FORMAT, PARTITION_COLUMNS};
+use crate::stream_analytics::schema::kinds::{REFRESH_INTERVAL, REFRESH_TYPE};
+use crate::stream_analytics::schema::rules;
 
+#[derive(Clone, Debug, PartialEq)]
+pub enum Segment {
+    Name(String),
+    Key(String),
+}
+
+/// Where a value is among the attributes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Place(pub Vec<Segment>);
+
+impl Place {
+    pub fn of(named: &impl Named) -> Self {
+        Self::default().at(named)
+    }
+
+    pub fn of_child(id: &ChildId) -> Self {
+        Self::of(&id.family).then(Segment::Key(id.name.clone()))
+    }
+
+    pub fn at(&self, named: &impl Named) -> Self {
+        self.then(Segment::Name(named.name().into()))
+    }
+
+    fn then(&self, segment: Segment) -> Self {
+        Self(self.0.iter().cloned().chain([segment]).collect())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
-    /// Attribute names, but the second is a map key under `inputs`, `outputs`, `functions` and `tags`.
-    pub path: Vec<String>,
+    pub place: Place,
+    /// Continues a sentence that starts with the attribute's path.
     pub text: String,
 }
 
 #[derive(Default)]
 struct Problems(Vec<Problem>);
 
-pub fn check(spec: &Spec) -> Vec<Problem> {
-    let mut problems = Problems::default();
-    problems.job(spec);
-    for family in &FAMILIES {
-        for (name, child) in entries(&spec[family.name]) {
-            let path = [family.name, name];
-            if let Err(problem) = check_name(name) {
-                problems.add(&path, &format!("has a bad name, which {problem}"));
-            } else if entries(&spec[family.name]).any(|(other, _)| other < name && other.eq_ignore_ascii_case(name)) {
-                problems.add(&path, "differs from another name only in case, which Azure ignores; rename one");
+pub fn check(attributes: &Value) -> Vec<Problem> {
+    let (mut problems, mut seen) = (Problems::default(), BTreeSet::new());
+    problems.job(attributes);
+    for family in Family::ALL {
+        for (name, child) in attributes[&family].entries() {
+            let id = ChildId::new(family, name);
+            let place = Place::of_child(&id);
+            if let Err(problem) = rules::name(name) {
+                problems.add(place, format!("has a bad name, which {problem}"));
+            } else if !seen.insert(id) {
+                problems.add(place, "differs from another name only in case, which Azure ignores; rename one");
             } else if child.is_object() {
-                problems.child(family, &path, child);
+                problems.child(family, place, child);
             }
         }
     }
     problems.0
 }
 
-fn is_set(value: &Value) -> bool {
-    !value.is_null() && value != PENDING
-}
-
 impl Problems {
-    fn add(&mut self, path: &[&str], text: &str) {
-        self.0.push(Problem { path: path.iter().map(|step| step.to_string()).collect(), text: text.into() });
+    fn add(&mut self, place: Place, text: impl Into<String>) {
+        self.0.push(Problem { place, text: text.into() });
     }
 
-    fn add_if(&mut self, wrong: bool, path: &[&str], text: &str) {
-        if wrong {
-            self.add(path, text);
+    fn job(&mut self, job: &Value) {
+        if (job[&TYPE].is_unset() || job[&TYPE].is("Cloud")) && job[&STREAMING_UNITS].is_unset() {
+            self.add(Place::of(&STREAMING_UNITS), "is required for a Cloud job");
         }
-    }
-
-    fn job(&mut self, spec: &Spec) {
-        let in_cloud = spec["type"].is_null() || spec["type"] == "Cloud";
-        self.add_if(in_cloud && spec["streaming_units"].is_null(), &["streaming_units"], "is required for a Cloud job");
-        for name in ["streaming_units", "stream_analytics_cluster_id"] {
-            self.add_if(
-                spec["type"] == "Edge" && is_set(&spec[name]),
-                &[name],
-                "does not apply to an Edge job; remove it",
-            );
+        for field in [&STREAMING_UNITS, &CLUSTER] {
+            if job[&TYPE].is("Edge") && job[field].is_set() {
+                self.add(Place::of(field), "does not apply to an Edge job; remove it");
+            }
         }
-        let lacks_account =
-            spec["content_storage_policy"] == "JobStorageAccount" && spec["job_storage_account"].is_null();
-        self.add_if(
-            lacks_account,
-            &["job_storage_account"],
-            "is required when content_storage_policy is JobStorageAccount",
-        );
-        let (kind, ids) = (&spec["identity"]["type"], &spec["identity"]["identity_ids"]);
-        let path = ["identity", "identity_ids"];
-        self.add_if(kind == "UserAssigned" && codec::is_empty(ids), &path, "is required when type is UserAssigned");
-        self.add_if(kind == "SystemAssigned" && !codec::items(ids).is_empty(), &path, "needs type UserAssigned");
-        for (name, _) in entries(&spec["tags"]) {
-            self.add_if(
-                name.eq_ignore_ascii_case(marker::TAG),
-                &["tags", name],
-                "is Sluice's own tag; choose another name",
-            );
+        if job[&CONTENT_STORAGE_POLICY].is("JobStorageAccount") && job[&STORAGE_ACCOUNT].is_unset() {
+            self.add(Place::of(&STORAGE_ACCOUNT), "is required when content_storage_policy is JobStorageAccount");
+        }
+        let (kind, ids) = (&job[&IDENTITY][&IDENTITY_TYPE], &job[&IDENTITY][&IDENTITY_IDS]);
+        if kind.is("UserAssigned") && ids.is_empty() {
+            self.add(Place::of(&IDENTITY).at(&IDENTITY_IDS), "is required when type is UserAssigned");
+        } else if kind.is("SystemAssigned") && !ids.items().is_empty() {
+            self.add(Place::of(&IDENTITY).at(&IDENTITY_IDS), "needs type UserAssigned");
+        }
+        for (name, _) in job[&TAGS].entries().filter(|(name, _)| name.eq_ignore_ascii_case(MARKER_TAG)) {
+            self.add(Place::of(&TAGS).then(Segment::Key(name.clone())), "is Sluice's own tag; choose another name");
         }
         for field in job::FIELDS {
             if let Form::Object(nested) = field.form {
-                self.credentials(nested, &[field.name], &spec[field.name]);
+                self.credentials(nested, &Place::of(field), &job[field]);
             }
         }
     }
 
-    fn child(&mut self, family: &Family, path: &[&str], child: &Value) {
-        let given = family.kinds.iter().filter(|kind| is_set(&child[kind.name])).count();
-        let Some(kind) = family.kind_of(child).filter(|_| given <= 1) else {
-            let names: Vec<_> = family.kinds.iter().map(|kind| kind.name).collect();
-            return self.add(path, &format!("must set exactly one of {}", names.join(", ")));
-        };
-        let (values, serialization) = (&child[kind.name], &child["serialization"]);
-        if !values.is_object() {
-            return;
+    fn child(&mut self, family: Family, place: Place, child: &Value) {
+        let kinds = family.kinds();
+        let given = kinds.iter().filter(|kind| child[*kind].is_set()).count();
+        if given > 1 || kinds.iter().all(|kind| child[kind].is_unset()) {
+            let names: Vec<_> = kinds.iter().map(|kind| kind.name).collect();
+            return self.add(place, format!("must set exactly one of {}", names.join(", ")));
         }
-        let at = |steps: &[&'static str]| [path, steps].concat();
-        self.credentials(kind.fields, &at(&[kind.name]), values);
-        let place = at(&["serialization"]);
-        self.add_if(kind.serialized && serialization.is_null(), &place, &format!("is required for {}", kind.name));
-        self.add_if(
-            !kind.serialized && is_set(serialization),
-            &place,
-            &format!("does not apply to {}; remove it", kind.name),
-        );
-        self.serialization(&place, serialization);
-        let in_files = serialization["type"] == "Parquet" || serialization["type"] == "Delta";
-        self.add_if(in_files && kind.name != "blob", &place, "is a format that only a blob output can write");
-        for name in ["batch_max_wait_time", "batch_min_rows"] {
-            let missing = kind.name == "blob" && serialization["type"] == "Parquet" && values[name].is_null();
-            self.add_if(missing, &at(&[kind.name, name]), "is required for Parquet");
+        let Child::Defined(definition) = Child::from_attributes(family, child) else { return };
+        let (values, own) = (&definition.values, place.at(definition.kind));
+        self.credentials(definition.kind.fields, &own, values);
+        if let Some(field) = family.serialization() {
+            self.serialization(&place.at(field), &definition);
         }
-        let periodic =
-            values["refresh_type"].as_str().is_some_and(|refresh| refresh.starts_with("RefreshPeriodically"));
-        let missing = periodic && values["refresh_interval_duration"].is_null();
-        self.add_if(
-            missing,
-            &at(&[kind.name, "refresh_interval_duration"]),
-            "is required unless refresh_type is Static",
-        );
-        let useless = values["refresh_type"] == "Static" && is_set(&values["delta_snapshot_query"]);
-        self.add_if(useless, &at(&[kind.name, "delta_snapshot_query"]), "does not apply when refresh_type is Static");
+        for field in [&BATCH_WAIT, &BATCH_ROWS] {
+            if definition.kind.has(field) && definition.serialization[&FORMAT].is("Parquet") && values[field].is_unset()
+            {
+                self.add(own.at(field), "is required for Parquet");
+            }
+        }
+        let is_static = values[&REFRESH_TYPE].is("Static");
+        if values[&REFRESH_TYPE].is_set() && !is_static && values[&REFRESH_INTERVAL].is_unset() {
+            self.add(own.at(&REFRESH_INTERVAL), "is required unless refresh_type is Static");
+        }
+        if is_static && values[&DELTA_QUERY].is_set() {
+            self.add(own.at(&DELTA_QUERY), "does not apply when refresh_type is Static");
+        }
     }
 
-    fn serialization(&mut self, path: &[&str], serialization: &Value) {
-        let Some(format) = serialization["type"].as_str().filter(|format| *format != PENDING) else { return };
-        let (needed, allowed): (&[&str], &[&str]) = match format {
-            "Csv" => (&["encoding", "field_delimiter"], &["type"]),
-            "Json" => (&["encoding", "format"], &["type"]),
-            "Delta" => (&["delta_table_path"], &["type", "partition_columns"]),
-            _ => (&[], &["type"]),
+    fn serialization(&mut self, place: &Place, Definition { kind, serialization, .. }: &Definition) {
+        if kind.serialized && serialization.is_unset() {
+            self.add(place.clone(), format!("is required for {}", kind.name));
+        } else if !kind.serialized && serialization.is_set() {
+            self.add(place.clone(), format!("does not apply to {}; remove it", kind.name));
+        }
+        let Some(format) = serialization[&FORMAT].text() else { return };
+        if ["Parquet", "Delta"].contains(&format) && !kind.has(&BATCH_ROWS) {
+            self.add(place.clone(), "is a format that only a blob output can write");
+        }
+        let (needed, allowed): (&[Field], &[Field]) = match format {
+            "Csv" => (&[ENCODING, DELIMITER], &[]),
+            // Only outputs have a JSON format.
+            "Json" if kind.role.is_some() => (&[ENCODING], &[]),
+            "Json" => (&[ENCODING, JSON_FORMAT], &[]),
+            "Delta" => (&[DELTA_PATH], &[PARTITION_COLUMNS]),
+            _ => (&[], &[]),
         };
-        for (name, value) in entries(serialization).map(|(name, value)| (name.as_str(), value)) {
-            let path = [path, &[name]].concat();
-            self.add_if(needed.contains(&name) && value.is_null(), &path, &format!("is required for {format}"));
-            let stray = is_set(value) && !needed.contains(&name) && !allowed.contains(&name);
-            self.add_if(stray, &path, &format!("does not apply to {format}; remove it"));
+        for field in &[ENCODING, DELIMITER, JSON_FORMAT, DELTA_PATH, PARTITION_COLUMNS] {
+            if needed.contains(field) && serialization[field].is_unset() {
+                self.add(place.at(field), format!("is required for {format}"));
+            } else if serialization[field].is_set() && !needed.contains(field) && !allowed.contains(field) {
+                self.add(place.at(field), format!("does not apply to {format}; remove it"));
+            }
         }
     }
 
     /// A missing secret is not a problem here: after an import it is needed only when its child is written.
-    fn credentials(&mut self, fields: &[Field], path: &[&str], values: &Value) {
+    fn credentials(&mut self, fields: &[Field], place: &Place, values: &Value) {
+        let by_key = values[&AUTHENTICATION].is_unset() || values[&AUTHENTICATION].is("ConnectionString");
         for field in fields.iter().filter(|_| values.is_object()) {
-            let (value, twin, version) = (&values[field.name], field.write_only_name(), field.version_name());
-            if matches!(field.form, Form::Secret) {
-                let twin_path = [path, &[twin.as_str()]].concat();
-                self.add_if(
-                    is_set(value) && is_set(&values[&twin]),
-                    &twin_path,
-                    &format!("and {} are both set; keep one", field.name),
-                );
-                let unversioned = is_set(&values[&twin]) && values[&version].is_null();
-                self.add_if(
-                    unversioned,
-                    &twin_path,
-                    &format!("needs {version}, because a change to it cannot be seen"),
-                );
-                self.add_if(
-                    is_set(&values[&version]) && values[&twin].is_null(),
-                    &twin_path,
-                    &format!("is required with {version}"),
-                );
-            } else if field.need == Need::UnlessMsi {
-                let by_key =
-                    values["authentication_mode"].is_null() || values["authentication_mode"] == "ConnectionString";
-                self.add_if(
-                    by_key && value.is_null(),
-                    &[path, &[field.name]].concat(),
-                    "is required unless authentication_mode is Msi",
-                );
+            if field.is_secret() {
+                self.secret(field, place.then(Segment::Name(field.write_only_name())), values);
+            } else if field.need == Need::UnlessMsi && by_key && values[field].is_unset() {
+                self.add(place.at(field), "is required unless authentication_mode is Msi");
             }
         }
     }
-}
 
-pub fn timespan(text: &str) -> Result<(), String> {
-    let parts: Vec<_> = text.split(':').collect();
-    let valid =
-        parts.len() == 3 && parts.iter().all(|part| part.len() == 2 && part.bytes().all(|b| b.is_ascii_digit()));
-    if valid { Ok(()) } else { Err(format!("is {text:?}; it must have the form hh:mm:ss")) }
-}
-
-pub fn uuid(text: &str) -> Result<(), String> {
-    uuid::Uuid::parse_str(text).map(drop).map_err(|_| format!("is {text:?}; it must be a UUID"))
-}
-
-pub fn cosmos_database(text: &str) -> Result<(), String> {
-    let problem = || format!("is {text:?}; it must be an id that ends in /databaseAccounts/ACCOUNT/sqlDatabases/NAME");
-    codec::cosmos_database(text).map(drop).ok_or_else(problem)
-}
-
-/// Does not quote `text`, which may be a secret.
-pub fn json_object(text: &str) -> Result<(), String> {
-    match serde_json::from_str::<Value>(text) {
-        Ok(Value::Object(_)) => Ok(()),
-        _ => Err("must be a JSON object; use jsonencode({ … })".into()),
+    fn secret(&mut self, field: &Field, twin: Place, values: &Value) {
+        let (write_only, version) = (values.write_only(field), values.version(field));
+        if write_only.is_set() && values[field].is_set() {
+            self.add(twin, format!("and {} are both set; keep one", field.name));
+        } else if write_only.is_set() && version.is_unset() {
+            self.add(twin, format!("needs {}, because a change to it cannot be seen", field.version_name()));
+        } else if write_only.is_unset() && version.is_set() {
+            self.add(twin, format!("is required with {}", field.version_name()));
+        }
     }
 }

@@ -1,4 +1,14 @@
-//! A job as the user writes it.
+//! A job as the user writes it: typed values, their differences, and their secrets. Pure.
 
 pub mod change;
 pub mod check;
+pub mod compare;
+mod job;
+pub mod rebase;
+pub mod secrets;
+#[cfg(test)]
+pub(crate) mod tests;
+mod value;
+
+pub use job::{Attribute, Child, ChildId, Definition, Spec};
+pub use value::Value;

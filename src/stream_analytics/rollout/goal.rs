@@ -1,0 +1,34 @@
+//! What a rollout is for.
+
+use super::policy::Policy;
+use super::status::Status;
+use crate::stream_analytics::arm::Start;
+use crate::stream_analytics::spec::Spec;
+
+pub struct Goal {
+    pub purpose: Purpose,
+    /// The job as the state has it, and as it is to be. Both are empty for an action.
+    pub old: Spec,
+    pub new: Spec,
+    pub policy: Policy,
+    /// For a job that has never run.
+    pub first_start: Start,
+}
+
+pub enum Purpose {
+    Create,
+    /// With the status that the plan was made for.
+    Update(Status),
+    /// Stops the job for another provider's writes, and keeps hold of it.
+    OpenWindow,
+    /// Starts the job if Sluice stopped it.
+    CloseWindow,
+    /// Starts the job whatever the marker says; by default, where it left off.
+    Start(Option<Start>),
+}
+
+impl Goal {
+    pub fn of_action(purpose: Purpose, policy: &Policy) -> Self {
+        Self { purpose, old: Spec::default(), new: Spec::default(), policy: policy.clone(), first_start: Start::Now }
+    }
+}

@@ -1,0 +1,120 @@
+//! How a rollout ended.
+
+use std::fmt;
+
+use crate::azure;
+use crate::stream_analytics::arm::Live;
+use crate::stream_analytics::error::Error;
+use crate::stream_analytics::schema::job::MARKER_TAG;
+use crate::stream_analytics::spec::Spec;
+
+/// Its messages can quote Azure, which can quote a secret: [redact](crate::stream_analytics::spec::secrets::redact) them.
+pub struct Outcome {
+    /// What Azure has.
+    pub spec: Spec,
+    /// The job as last read, if that is how it is now.
+    pub job: Option<Live>,
+    pub failure: Option<Failure>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub error: Error,
+    pub left: Left,
+}
+
+/// How a failure left the job.
+#[derive(Clone, Debug)]
+pub enum Left {
+    NotCreated,
+    /// It exists, or may.
+    Created,
+    NotStopped,
+    RunningUnchanged,
+    RunningChanged,
+    /// Only tags are missing.
+    Applied,
+    Restored,
+    Stopped {
+        why: WhyStopped,
+        was_running: bool,
+    },
+    /// Between two states, or about to be.
+    Passing(String),
+    ToAnother,
+    /// Putting it right failed too, and it could not be read.
+    Unknown(Error),
+}
+
+#[derive(Clone, Debug)]
+pub enum WhyStopped {
+    Policy,
+    /// There is nothing to undo, so another start would fail as well.
+    StartFailed,
+    EarlierApplyLeftWrites,
+    UndoFailed(Error),
+    RestartFailed(Error),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Warning {
+    #[error(
+        "Azure refused the tag {MARKER_TAG} ({0}). Without it, other applies are not kept out, and only an apply in \
+         this folder can tell that an interrupted one left the job stopped. Allow the tag."
+    )]
+    MarkerForbidden(azure::Error),
+    #[error("The tag {MARKER_TAG} is still on the job: {0}")]
+    MarkerStuck(Error),
+    #[error("The query could not be compiled before the stop, so it went unchecked: {0}")]
+    QueryUnchecked(String),
+    #[error(
+        "Azure had no record of the job's last output, so the job was started from {0}. No event is skipped, but what \
+         it had written since then is written again."
+    )]
+    Replays(String),
+}
+
+fn clause(error: &Error) -> String {
+    error.to_string().trim_end_matches('.').into()
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const NEXT: &str = "The next apply finishes the change and restores it.";
+        write!(f, "{}.\n\n", clause(&self.error))?;
+        match &self.left {
+            Left::NotCreated => write!(f, "No job was created."),
+            Left::Created => write!(f, "The job is in the state, and was not started."),
+            Left::NotStopped => write!(f, "The job was not stopped."),
+            Left::RunningUnchanged => write!(f, "The job is running, unchanged."),
+            Left::RunningChanged => write!(f, "The job is running, and the state shows what it has of the change."),
+            Left::Applied => write!(f, "The rest of the change is in."),
+            Left::Restored => write!(f, "What had been written was undone, and the job is running as before."),
+            Left::Stopped { why, was_running: false } => write!(f, "The job is left stopped{why}."),
+            Left::Stopped { why, was_running: true } => {
+                write!(f, "The job is left stopped{why}. The next apply that succeeds starts it again.")
+            }
+            Left::Passing(state) => write!(f, "The job is left in state {state}. {NEXT}"),
+            Left::ToAnother => write!(
+                f,
+                "This apply has stopped writing, and has not started the job. Plan again when the other has finished."
+            ),
+            Left::Unknown(error) => write!(f, "Then {}. The job may be stopped. {NEXT}", clause(error)),
+        }
+    }
+}
+
+impl fmt::Display for WhyStopped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Policy => write!(f, ", as run_state_after_apply_failure says"),
+            Self::StartFailed => Ok(()),
+            Self::EarlierApplyLeftWrites => {
+                write!(f, ", because an earlier apply left part of a change that this one cannot undo")
+            }
+            Self::UndoFailed(error) => write!(f, ", because the change cannot be undone: {}", clause(error)),
+            Self::RestartFailed(error) => write!(f, ", with the change undone, because {}", clause(error)),
+        }
+    }
+}

@@ -1,0 +1,317 @@
+//! What a rollout knows so far, and the decisions that follow from it. Pure.
+
+use super::course::{Course, Then};
+use super::goal::{Goal, Purpose};
+use super::ledger::Ledger;
+use super::marker::{Added, Marker, Stage};
+use super::outcome::{Left, Warning, WhyStopped};
+use super::plan::{RolloutPlan, plan};
+use super::policy::Policy;
+use super::status::{MarkerSeen, Status, left_children};
+use crate::stream_analytics::arm::observe::observe;
+use crate::stream_analytics::arm::{Live, Start};
+use crate::stream_analytics::error::{Error, Refusal, Step, StopReason};
+use crate::stream_analytics::id::JobId;
+use crate::stream_analytics::schema::field::Class;
+use crate::stream_analytics::schema::job::TAGS;
+use crate::stream_analytics::spec::change::{Change, Write};
+use crate::stream_analytics::spec::rebase::rebase;
+use crate::stream_analytics::spec::{Attribute, Spec};
+
+/// How often to begin again when someone else gets in between.
+const TURNS: usize = 5;
+
+pub struct Progress {
+    pub goal: Goal,
+    pub id: JobId,
+    /// The job as last read.
+    pub job: Live,
+    /// What our marker says, or is about to.
+    pub marker: Marker,
+    pub ledger: Ledger,
+    pub warnings: Vec<Warning>,
+    pub refuses_live_changes: bool,
+    /// The job was at rest under this rollout's marker.
+    pub has_held_at_rest: bool,
+    /// The marker of an unfinished apply that this one takes over from.
+    earlier: Option<Marker>,
+    turns: usize,
+}
+
+/// What to do about a failure, once the job has been read.
+pub enum Recovery {
+    /// The job is whole and runs, so the marker can go.
+    Release(Left),
+    /// The marker stays, for the next apply.
+    Leave(Left),
+    /// The job runs with half a change.
+    Halt,
+    Undo(Box<Course>),
+}
+
+impl Progress {
+    /// `marker` says who we are.
+    pub fn new(id: JobId, goal: Goal, marker: Marker) -> Self {
+        Self {
+            ledger: Ledger::new(&goal.old),
+            goal,
+            id,
+            job: Live::default(),
+            marker,
+            warnings: Vec::new(),
+            refuses_live_changes: false,
+            has_held_at_rest: false,
+            earlier: None,
+            turns: 1,
+        }
+    }
+
+    /// Counts a new beginning, unless there have been too many.
+    pub fn may_begin_again(&mut self) -> bool {
+        self.turns += 1;
+        self.turns <= TURNS
+    }
+
+    fn earlier_stage(&self) -> Stage {
+        self.earlier.as_ref().map_or(Stage::Untouched, |earlier| earlier.stage)
+    }
+
+    /// Our marker carries on what an unfinished one says. Returns whether there is one.
+    fn inherit(&mut self, note: Option<Marker>) -> Result<bool, Refusal> {
+        let us = Marker { holder: self.marker.holder.clone(), apply: self.marker.apply.clone(), ..Marker::default() };
+        let unfinished = Marker::unfinished(&self.job, note)?;
+        match &unfinished {
+            Some(found) if found.apply == us.apply => self.marker = found.clone(),
+            Some(found) => {
+                let added = if found.holder == us.holder { found.added.clone() } else { Added::default() };
+                self.marker = Marker { holder: us.holder, apply: us.apply, added, ..found.clone() };
+                self.earlier = Some(found.clone());
+            }
+            None if self.has_held_at_rest => {}
+            None => (self.marker, self.earlier) = (us, None),
+        }
+        if self.job.state().is_running() {
+            (self.marker.was_running, self.marker.resume_from) = (true, None);
+        }
+        Ok(unfinished.is_some())
+    }
+
+    /// The way to the goal from the job as it is, at our turn. `None` if it is there.
+    pub fn choose_course(&mut self, note: Option<Marker>) -> Result<Option<Box<Course>>, Refusal> {
+        let is_marked = self.inherit(note)? || self.job.marker_tag().is_some();
+        let (current, target) = self.current_and_target()?;
+        let Some(plan) = self.plan(&current, &target, is_marked)? else { return Ok(None) };
+        let starting = |then_start| if then_start { Then::Start } else { Then::Release };
+        let opens_window = matches!(self.goal.purpose, Purpose::OpenWindow);
+        let course = match plan {
+            RolloutPlan::Nothing => return Ok(None),
+            RolloutPlan::WhileRunning(change) => {
+                let course = Course::new(current, target, change, Then::Release);
+                Course { keeps_running: true, needs_marker: course.alters_job(), ..course }
+            }
+            RolloutPlan::WhileStopped { change, .. } | RolloutPlan::Restart { change, .. } if opens_window => {
+                Course::new(current, target, change, Then::Hold)
+            }
+            RolloutPlan::WhileStopped { change, then_start } => {
+                let course = Course::new(current, target, change, starting(then_start));
+                Course { needs_marker: is_marked || course.alters_job(), ..course }
+            }
+            RolloutPlan::Restart { change, then_start, .. } => {
+                Course::new(current, target, change, starting(then_start))
+            }
+        };
+        Ok(Some(Box::new(course)))
+    }
+
+    /// The target is the planned change and no more, unless the plan has promised to finish another apply's.
+    fn current_and_target(&self) -> Result<(Spec, Spec), Refusal> {
+        let Goal { old, new, purpose, .. } = &self.goal;
+        let current = observe(&self.id, &self.ledger.basis(), &self.job);
+        let planned = rebase(old, new, &current);
+        let Some(earlier) = self.earlier.as_ref().filter(|earlier| earlier.stage == Stage::Writing) else {
+            return Ok((current, planned));
+        };
+        let is_anothers = earlier.holder != self.marker.holder;
+        let shown = match purpose {
+            Purpose::Update(shown) => shown,
+            // Release 0.1.0 wrote the same marker for a window as for a change.
+            Purpose::OpenWindow | Purpose::CloseWindow if is_anothers && !earlier.apply.is_empty() => {
+                return Err(Refusal::HalfChangedByAnother);
+            }
+            _ => return Ok((current, planned)),
+        };
+        if is_anothers
+            && self.job.children().any(|id| !old.children.contains_key(&id) && !new.children.contains_key(&id))
+        {
+            return Err(Refusal::HalfChangedByAnother);
+        }
+        let (left, are_ours) = left_children(earlier, &self.marker.holder, &current, &self.job);
+        let current = observe(&self.id, &current.naming(left.into_iter().filter(|_| are_ours)), &self.job);
+        let mut whole = new.clone();
+        whole.settings.set(&TAGS, planned[&TAGS].clone());
+        let plan_saw_it = shown.marker.as_ref().is_some_and(|seen| seen.apply == earlier.apply);
+        let has_unplanned_child =
+            current.children.keys().any(|id| !old.children.contains_key(id) && !new.children.contains_key(id));
+        if !plan_saw_it && (has_unplanned_child || Change::between(&planned, &whole).class() > Class::None) {
+            return Err(Refusal::HalfChangedSincePlan);
+        }
+        Ok((current, whole))
+    }
+
+    /// Asks the planner, with the policy that the purpose amounts to.
+    fn plan(&self, current: &Spec, target: &Spec, is_marked: bool) -> Result<Option<RolloutPlan>, Refusal> {
+        let (running, was_running, own) = (self.job.state().is_running(), self.marker.was_running, &self.goal.policy);
+        let seen = MarkerSeen {
+            owes_start: was_running,
+            earlier_apply_left_writes: self.earlier_stage() != Stage::Untouched,
+            ..MarkerSeen::default()
+        };
+        let status = Status {
+            marker: Some(seen).filter(|_| is_marked),
+            refuses_live_changes: self.refuses_live_changes,
+            ..Status::of(&self.job)
+        };
+        let ending = |run_state| Policy { run_state: Some(run_state), ..Policy::default() };
+        let policy = match &self.goal.purpose {
+            Purpose::Create => ending(own.runs_after_apply(false)),
+            // We have stopped it once, so whoever started it again must not keep half a change running.
+            Purpose::Update(_) if self.has_held_at_rest => ending(own.runs_after_apply(was_running)),
+            Purpose::Update(shown) if !was_running && !self.plan_showed_start(shown) => ending(false),
+            Purpose::Update(_) => own.clone(),
+            // A job that a person stopped gets no marker: nothing is owed, and azurerm would see a changed tag.
+            Purpose::OpenWindow if !was_running => return Ok(None),
+            Purpose::OpenWindow if running => own.permit_stop(&self.id, &StopReason::Action).map(|()| ending(false))?,
+            Purpose::OpenWindow => ending(false),
+            Purpose::CloseWindow => ending(running || (was_running && own.runs_after_apply(true))),
+            Purpose::Start(_) => ending(true),
+        };
+        let plan = plan(&self.id, current, target, &status, &policy)?;
+        if let (RolloutPlan::Restart { .. }, Purpose::Update(shown)) = (&plan, &self.goal.purpose)
+            && !(shown.running || shown.uncertain || shown.owes_start() || self.has_held_at_rest)
+        {
+            return Err(Refusal::StartedSincePlan);
+        }
+        Ok(Some(plan))
+    }
+
+    /// A change that was to be made while the job ran does not start it if a person has stopped it since.
+    fn plan_showed_start(&self, shown: &Status) -> bool {
+        let Goal { old, new, policy, .. } = &self.goal;
+        !matches!(plan(&self.id, old, new, shown, policy), Ok(RolloutPlan::WhileRunning(_) | RolloutPlan::Nothing))
+    }
+
+    /// Notes in the marker what must be known before the first write to a job at rest.
+    pub fn prepare_writes(&mut self, course: &Course) {
+        self.has_held_at_rest = true;
+        if self.marker.resume_from.is_none() {
+            self.marker.resume_from = self.job.slowest_output_time().or(self.job.start_time()).map(String::from);
+        }
+        if course.then == Then::Hold {
+            self.marker.stage = Stage::Open;
+        } else if course.alters_job() {
+            self.marker.stage = Stage::Writing;
+        }
+        for id in course.target.children.keys().filter(|id| !self.job.has(id)) {
+            self.marker.added.insert(id);
+        }
+    }
+
+    /// What the job still lacks of `course`'s target, tags aside.
+    pub fn lacking(&self, course: &Course) -> Change {
+        let basis = course.target.naming(course.current.children.keys().cloned());
+        let mut found = observe(&self.id, &basis, &self.job);
+        found.settings.set(&TAGS, course.target[&TAGS].clone());
+        Change::between(&found, &course.target)
+    }
+
+    /// Tags are no reason to keep a job down, so they are looked at last.
+    pub fn require_tags(&self, course: &Course) -> Result<(), Error> {
+        let tags = self.job.tags();
+        let is_missing = |write: &Write| match write {
+            Write::Tags(changes) => changes.iter().any(|(name, value)| tags.get(name) != value.as_ref()),
+            _ => false,
+        };
+        if course.change.writes.iter().any(is_missing) {
+            Err(Error::NotTaken(vec![Attribute::Setting(&TAGS)]))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Where the job left off, unless the goal says otherwise.
+    pub fn start_point(&mut self) -> Start {
+        match (&self.goal.purpose, &self.goal.first_start) {
+            (Purpose::Start(Some(start)), _) => start.clone(),
+            _ if self.job.last_output_time().is_some() => Start::LastOutput,
+            (_, first) => {
+                let first = if *first == Start::LastOutput { Start::Now } else { first.clone() };
+                self.fallback_start().unwrap_or(first)
+            }
+        }
+    }
+
+    /// For a job of whose last output Azure has no record. `None` if it has never run.
+    pub fn fallback_start(&mut self) -> Option<Start> {
+        if matches!(self.goal.purpose, Purpose::Start(Some(_))) {
+            return None;
+        }
+        let from = self.marker.resume_from.clone().or(self.job.start_time().map(String::from))?;
+        self.warnings.push(Warning::Replays(from.clone()));
+        Some(Start::At(from))
+    }
+
+    pub fn owes_start_after_failure(&self) -> bool {
+        matches!(self.goal.purpose, Purpose::Update(_) | Purpose::OpenWindow)
+            && self.goal.policy.runs_after_failure(self.marker.was_running)
+    }
+
+    pub fn left_stopped(&self, why: WhyStopped) -> Left {
+        Left::Stopped { why, was_running: self.marker.was_running }
+    }
+
+    pub fn choose_recovery(&mut self, error: &Error) -> Recovery {
+        let (state, (original, undo)) = (self.job.state(), self.ledger.undo(&self.goal.new));
+        let touched = !undo.writes.is_empty();
+        let stop_may_follow =
+            matches!(error, Error::TimedOut(Step::Stop) | Error::Interrupted) && self.marker.run == self.job.run();
+        if state.is_passing() {
+            return Recovery::Leave(Left::Passing(state.0));
+        } else if state.is_running() {
+            return match self.marker.stage {
+                Stage::Writing if touched => Recovery::Halt,
+                _ if touched => Recovery::Release(Left::RunningChanged),
+                _ if stop_may_follow => Recovery::Leave(Left::Passing(state.0)),
+                _ => Recovery::Release(Left::RunningUnchanged),
+            };
+        }
+        if !touched && self.marker.stage == Stage::Writing {
+            self.marker.stage = self.earlier_stage();
+        }
+        let why = if !self.owes_start_after_failure() {
+            if matches!(self.goal.purpose, Purpose::Update(_)) { WhyStopped::Policy } else { WhyStopped::StartFailed }
+        } else if self.earlier_stage() > Stage::Whole || (self.earlier_stage() == Stage::Whole && touched) {
+            WhyStopped::EarlierApplyLeftWrites
+        } else {
+            match self.ledger.require_undoable(&original, &undo, &self.job) {
+                Err(refusal) => WhyStopped::UndoFailed(refusal.into()),
+                Ok(template) => {
+                    let course = Course::new(self.ledger.basis(), original, undo, Then::Start);
+                    return Recovery::Undo(Box::new(Course {
+                        template: Some(template),
+                        undoes: Some(error.clone()),
+                        ..course
+                    }));
+                }
+            }
+        };
+        Recovery::Leave(self.left_stopped(why))
+    }
+
+    /// The stage of a job that has all of `course`'s target.
+    pub fn stage_after(&self, course: &Course) -> Stage {
+        match course.undoes {
+            Some(_) => self.earlier_stage(),
+            None => self.marker.stage.min(Stage::Whole),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+use proptest::prelude::*;
+use serde_json::{Value as Json, json};
+
+use super::change::{Change, Write};
+use super::rebase::rebase;
+use super::{Spec, secrets};
+use crate::stream_analytics::schema::family::Family;
+use crate::stream_analytics::schema::field::Class;
+
+pub fn spec(attributes: Json) -> Spec {
+    Spec::from_attributes(&serde_json::from_value(attributes).unwrap())
+}
+
+pub fn output(table: &str, password: Option<&str>) -> Json {
+    json!({ "mssql": { "table": table, "password": password } })
+}
+
+pub fn specs() -> impl Strategy<Value = Spec> {
+    let child = ("[xy]", "[pq]").prop_map(|(table, key)| output(&table, Some(&key)));
+    let outputs = prop::collection::btree_map("[abc]", child, 0..3);
+    ("[12]", 1..3i64, "[tu]", any::<bool>(), outputs).prop_map(|(query, units, team, has_identity, outputs)| {
+        let identity = if has_identity { json!({ "type": "SystemAssigned" }) } else { Json::Null };
+        spec(json!({
+            "transformation_query": query, "streaming_units": units, "tags": { "team": team }, "identity": identity,
+            "outputs": outputs,
+        }))
+    })
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(512))]
+
+    #[test]
+    fn the_writes_lead_to_the_new_spec_and_none_is_spare(old in specs(), new in specs()) {
+        let writes = Change::between(&old, &new).writes;
+        let after_all_but = |spare: Option<&Write>| {
+            let mut spec = old.clone();
+            for write in writes.iter().filter(|write| Some(*write) != spare) {
+                write.record(&mut spec, &new);
+            }
+            spec
+        };
+        prop_assert_eq!(&after_all_but(None), &new);
+        for spare in writes.iter().filter(|write| !write.is_tags()) {
+            prop_assert_ne!(&after_all_but(Some(spare)), &new);
+        }
+    }
+
+    #[test]
+    fn a_rebased_change_touches_only_what_was_planned(old in specs(), new in specs(), elsewhere in specs()) {
+        // Reading the job gives only the children that the state names, and the state's secrets.
+        let mut current = Spec { children: old.children.clone(), ..elsewhere.clone() };
+        current.children.retain(|id, _| elsewhere.children.contains_key(id));
+        let planned = Change::between(&old, &new).attributes(Class::Live);
+        for attribute in Change::between(&current, &rebase(&old, &new, &current)).attributes(Class::Live) {
+            prop_assert!(planned.contains(&attribute), "{attribute}");
+        }
+        prop_assert_eq!(Change::between(&rebase(&old, &new, &old), &new), Change::default());
+    }
+}
+
+#[test]
+fn each_difference_has_its_class() {
+    let old = json!({ "location": "West Europe", "name": "Job", "streaming_units": 3, "outputs": { "A": output("x", None) } });
+    let class = |attribute: &str, value: Json| {
+        let mut new = old.clone();
+        new[attribute] = value;
+        Change::between(&spec(old.clone()), &spec(new)).class()
+    };
+    assert_eq!(class("location", json!("westeurope")), Class::None);
+    assert_eq!(class("name", json!("job")), Class::None);
+    assert_eq!(class("tags", json!({})), Class::None);
+    assert_eq!(class("outputs", json!({ "a": output("x", Some("never held")) })), Class::None);
+    assert_eq!(class("tags", json!({ "a": "b" })), Class::Live);
+    assert_eq!(class("streaming_units", json!(6)), Class::Scale);
+    assert_eq!(class("location", json!("westus")), Class::Replace);
+
+    let unknown = Spec { unknown: [Family::Outputs].into(), ..spec(old.clone()) };
+    assert_eq!(Change::between(&spec(old), &unknown).class(), Class::Stop);
+}
+
+#[test]
+fn secrets_are_blanked_in_messages() {
+    let raw = json!({ "raw": { "secrets_json": r#"{"a": [{"key": "swordfish"}]}"# } });
+    let spec = spec(json!({ "outputs": { "a": output("x", Some("hunter2")), "b": raw } }));
+    assert_eq!(secrets::redact("bad hunter2 or swordfish", &[&spec]), "bad (secret) or (secret)");
+}
