@@ -5,6 +5,7 @@
 //! Azure's; its text is only where a comment says so. It shares no code with the provider.
 
 mod arm;
+mod control;
 mod documents;
 mod http;
 mod job;
@@ -66,6 +67,8 @@ pub struct Logged {
     /// The method and the path below the provider, such as `POST streamingjobs/telemetry/stop`.
     pub line: String,
     pub body: Value,
+    /// The host that the client asked for.
+    pub host: String,
     pub at: tokio::time::Instant,
     /// 0 if the request was dropped.
     pub status: u16,
@@ -122,7 +125,7 @@ impl Azure {
     }
 
     fn serve(&mut self, request: &Request) -> (Option<Response>, bool) {
-        if let Some(response) = self.sign_in(request) {
+        if let Some(response) = self.sign_in(request).or_else(|| self.control(request)) {
             return (Some(response), false);
         }
         let path = request.url.path();
@@ -141,6 +144,7 @@ impl Azure {
         let logged = Logged {
             line,
             body: request.json(),
+            host: request.url.host_str().unwrap_or_default().into(),
             at: tokio::time::Instant::now(),
             status: response.as_ref().map_or(0, |r| r.status),
         };

@@ -142,6 +142,8 @@ fn a_change_that_cannot_be_undone_stays_stopped_and_says_so() {
 #[test]
 fn throttling_errors_and_lost_answers_are_survived() {
     let rig = changing();
+    // Long enough for the operation to be asked after.
+    rig.azure().settings.start_takes = Duration::from_secs(11);
     rig.azure().faults = vec![
         Fault::once("PATCH", Effect::LoseResponse),
         Fault::once("/stop", Effect::LoseResponse),

@@ -96,6 +96,17 @@ impl World {
     }
 }
 
+/// A failing test shows what Azure saw.
+impl Drop for World {
+    fn drop(&mut self) {
+        let azure = self.simulator.azure();
+        for entry in azure.log.iter().filter(|_| std::thread::panicking()).take(300) {
+            let marker = entry.body["tags"]["sluice-marker"].as_str().unwrap_or_default();
+            println!("{:?} {} {} {} {marker}", entry.at - azure.log[0].at, entry.host, entry.status, entry.line);
+        }
+    }
+}
+
 /// Applies a plan that was made while the job ran.
 pub async fn apply_saved(cx: &Context, state: &Value, new: &Value, policy: &Policy) -> Applied {
     let shown = Status { running: true, ..Status::default() };

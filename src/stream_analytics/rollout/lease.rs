@@ -306,9 +306,10 @@ impl Lease {
         let mut marker = Marker { expires: 0, tags_writable_while_running, ..marker.clone() };
         let note = |marker: Option<&Marker>| self.cx.notes.set_marker(&self.cx.client.id, marker);
         let job = cx.wait(Step::Read, self.cx.client.read()).await?;
-        if self.verify(&job).is_err() {
+        let theirs = Marker::on(&job)?.filter(|found| found.apply != self.apply);
+        if theirs.is_some() || self.verify(&job).is_err() {
             // Whoever has the job now may not know that it is owed a start.
-            let is_passed_on = Marker::on(&job).is_ok_and(|theirs| theirs.is_some_and(|theirs| theirs.was_running));
+            let is_passed_on = theirs.is_some_and(|theirs| theirs.was_running);
             note(Some(&marker).filter(|marker| marker.explains(&job) && !is_passed_on));
             return Ok(job);
         }

@@ -87,7 +87,10 @@ fn after_success(progress: &mut Progress, phase: Phase, note: Option<Marker>) ->
             Phase::Claim(course)
         }
         Phase::Claim(course) if course.keeps_running => Phase::Write(course),
-        Phase::Claim(course) if progress.job.state().is_running() => Phase::Stop(course),
+        Phase::Claim(course) if progress.job.state().is_running() => {
+            progress.has_sent_stop = true;
+            Phase::Stop(course)
+        }
         Phase::Claim(course) | Phase::Stop(course) => {
             progress.prepare_writes(&course);
             Phase::Mark(course)

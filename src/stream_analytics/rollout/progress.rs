@@ -31,6 +31,8 @@ pub struct Progress {
     pub ledger: Ledger,
     pub warnings: Vec<Warning>,
     pub refuses_live_changes: bool,
+    /// Our stop may have met a later run than the one that we saw, so a start is owed whatever the job shows.
+    pub has_sent_stop: bool,
     /// The job was at rest under this rollout's marker.
     pub has_held_at_rest: bool,
     /// The marker of an unfinished apply that this one takes over from.
@@ -60,6 +62,7 @@ impl Progress {
             marker,
             warnings: Vec::new(),
             refuses_live_changes: false,
+            has_sent_stop: false,
             has_held_at_rest: false,
             earlier: None,
             turns: 1,
@@ -90,6 +93,7 @@ impl Progress {
             None if self.has_held_at_rest => {}
             None => (self.marker, self.earlier) = (us, None),
         }
+        self.marker.was_running |= self.has_sent_stop;
         if self.job.state().is_running() {
             (self.marker.was_running, self.marker.resume_from) = (true, None);
         }
@@ -98,7 +102,7 @@ impl Progress {
 
     /// The way to the goal from the job as it is, at our turn. `None` if it is there.
     pub fn choose_course(&mut self, note: Option<Marker>) -> Result<Option<Box<Course>>, Refusal> {
-        let is_marked = self.inherit(note)? || self.job.marker_tag().is_some();
+        let is_marked = self.inherit(note)? || self.job.marker_tag().is_some() || self.has_sent_stop;
         let (current, target) = self.current_and_target()?;
         let Some(plan) = self.plan(&current, &target, is_marked)? else { return Ok(None) };
         let starting = |then_start| if then_start { Then::Start } else { Then::Release };
@@ -283,6 +287,13 @@ impl Progress {
                 _ if stop_may_follow => Recovery::Leave(Left::Passing(state.0)),
                 _ => Recovery::Release(Left::RunningUnchanged),
             };
+        }
+        let is_known = |found: &Marker| {
+            found.apply == self.marker.apply
+                || self.earlier.as_ref().is_some_and(|earlier| earlier.apply == found.apply)
+        };
+        if Marker::on(&self.job).is_ok_and(|found| found.is_some_and(|found| !is_known(&found))) {
+            return Recovery::Leave(Left::ToAnother);
         }
         if !touched && self.marker.stage == Stage::Writing {
             self.marker.stage = self.earlier_stage();
