@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use acceptance_tests::simulator::{Effect, Fault, Server, Settings, Switches};
+use acceptance_tests::simulator::{Fault, Server, Settings, Switches};
 use clap::Parser;
 
 /// Simulates Azure Stream Analytics on loopback. Prints the variables that point Terraform at it, then logs each
@@ -18,30 +18,35 @@ struct Options {
     start_takes: Duration,
     #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
     stop_takes: Duration,
+    /// What no recording shows, such as '{"live_tags": false}'; src/simulator/settings.rs lists the names
+    #[arg(long, value_name = "JSON", default_value = "{}", value_parser = switches)]
+    switches: Switches,
     /// Refuse a change of tags while a job runs
     #[arg(long)]
     no_live_tags: bool,
+    /// Fail every scale
+    #[arg(long)]
+    scale_fails: bool,
     /// Fail the start of any job whose query contains this text
     #[arg(long, value_name = "TEXT")]
     start_fails_on: Option<String>,
-    /// Spoil the next request that contains TEXT, such as 'outputs/archive=500'. EFFECT is a status, 'drop' or 'lose'
+    /// Spoil the next request that contains TEXT, such as 'outputs/archive=500'. EFFECT is a status, 'drop', 'lose' or 'ignore'
     #[arg(long, value_name = "TEXT=EFFECT", value_parser = fault)]
     fault: Vec<Fault>,
 }
 
 fn fault(text: &str) -> Result<Fault, String> {
     let (matching, effect) = text.rsplit_once('=').ok_or("expected TEXT=EFFECT")?;
-    let effect = match (effect, effect.parse()) {
-        ("drop", _) => Effect::Drop,
-        ("lose", _) => Effect::LoseResponse,
-        (_, Ok(status @ 400..600)) => Effect::Status(status),
-        _ => return Err("EFFECT must be 400 to 599, 'drop' or 'lose'".into()),
-    };
-    Ok(Fault::once(matching, effect))
+    Ok(Fault::once(matching, effect.parse()?))
+}
+
+fn switches(text: &str) -> serde_json::Result<Switches> {
+    serde_json::from_str(text)
 }
 
 fn main() -> std::io::Result<()> {
-    let Options { port, latency, start_takes, stop_takes, no_live_tags, start_fails_on, fault } = Options::parse();
+    let Options { port, latency, start_takes, stop_takes, switches, no_live_tags, scale_fails, start_fails_on, fault } =
+        Options::parse();
     let server = Server::start(port)?;
     {
         let mut azure = server.simulator.azure();
@@ -50,7 +55,8 @@ fn main() -> std::io::Result<()> {
             start_takes,
             stop_takes,
             start_fails_on,
-            switches: Switches { live_tags: !no_live_tags, ..Switches::default() },
+            switches: Switches { live_tags: switches.live_tags && !no_live_tags, ..switches },
+            scale_fails,
             ..Settings::default()
         };
         azure.faults = fault;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::Deserialize;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Added to each request to ARM.
@@ -58,7 +60,8 @@ impl Default for Settings {
 }
 
 /// What no recording shows. Sluice must be right either way.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Switches {
     /// A PATCH of tags alone is taken while a job runs.
     pub live_tags: bool,

@@ -118,10 +118,11 @@ pub fn plan() {
 pub fn downtime() {
     let server = Server::start(0).unwrap();
     let mut workspace = under_sluice(&server);
-    let (azure, takes) = (|| server.simulator.azure(), Duration::from_secs(2));
+    // The stop takes as long as in the recordings, because polls slow down as a wait gets longer.
+    let (azure, stop, start) = (|| server.simulator.azure(), Duration::from_secs(23), Duration::from_secs(2));
     azure().settings.latency = LATENCY;
-    azure().settings.stop_takes = takes;
-    azure().settings.start_takes = takes;
+    azure().settings.stop_takes = stop;
+    azure().settings.start_takes = start;
     let mut revision = 0;
     for (live_tags, case) in [(true, "takes"), (false, "refuses")] {
         azure().settings.switches.live_tags = live_tags;
@@ -134,6 +135,6 @@ pub fn downtime() {
         let what = format!(
             "s more than a stop, a start and one write, of {down:.2} s down, if Azure {case} tags while running"
         );
-        row(&what, down - (takes * 2 + LATENCY).as_secs_f64(), Bound::AtMost(1.0));
+        row(&what, down - (stop + start + LATENCY).as_secs_f64(), Bound::AtMost(1.0));
     }
 }

@@ -1,0 +1,57 @@
+//! Routes below `/simulator/`, for a person who tries Sluice against the simulator as a program.
+
+use serde_json::{Value, json};
+
+use super::http::{Request, Response};
+use super::{Azure, Effect, Fault};
+
+impl std::str::FromStr for Effect {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match (text, text.parse()) {
+            ("drop", _) => Ok(Self::Drop),
+            ("lose", _) => Ok(Self::LoseResponse),
+            ("ignore", _) => Ok(Self::Ignore),
+            (_, Ok(status @ 400..600)) => Ok(Self::Status(status)),
+            _ => Err("an effect is a status from 400 to 599, 'drop', 'lose' or 'ignore'"),
+        }
+    }
+}
+
+impl Azure {
+    /// `None` if the request is for another part of the simulator.
+    pub(super) fn control(&mut self, request: &Request) -> Option<Response> {
+        let body = request.json();
+        let path: Vec<_> = request.url.path().strip_prefix("/simulator/")?.split('/').collect();
+        let answer = match (request.method.as_str(), &path[..]) {
+            ("GET", ["jobs", name]) => self.find(name).ok_or("there is no such job").map(|job| {
+                let delivery = job.delivery();
+                json!({
+                    "state": job.state(),
+                    "tags": job.document["tags"],
+                    "definition": job.definition(),
+                    "starts": job.starts,
+                    "events": { "written": delivery.written, "skipped": delivery.skipped, "doubled": delivery.doubled },
+                    "longest_pause_seconds": delivery.longest_pause.as_secs_f64(),
+                })
+            }),
+            ("POST", ["jobs", name, "state"]) => self.find(name).ok_or("there is no such job").map(|job| {
+                match body["state"].as_str().unwrap_or("Stopped") {
+                    "Running" => job.start_by_hand(),
+                    state => job.set_state(state),
+                }
+                Value::Null
+            }),
+            ("POST", ["faults"]) => body["effect"].as_str().unwrap_or_default().parse().map(|effect| {
+                let count = |name: &str, default| body[name].as_u64().unwrap_or(default) as usize;
+                let matching = body["matching"].as_str().unwrap_or_default().into();
+                self.faults.push(Fault { matching, skip: count("skip", 0), times: count("times", 1), effect });
+                Value::Null
+            }),
+            ("DELETE", ["faults"]) => Ok(self.faults.drain(..).len().into()),
+            _ => Err("there is no such route"),
+        };
+        Some(answer.map_or_else(Response::bad_request, Response::ok))
+    }
+}
