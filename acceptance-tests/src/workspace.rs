@@ -83,7 +83,6 @@ impl Workspace {
 
     pub fn with_azure(mut self, server: &Server) -> Self {
         server.environment().into_iter().for_each(|(name, value)| self.set(name, &value));
-        self.set("ARM_PROVIDER_ENHANCED_VALIDATION", "false");
         self
     }
 

@@ -40,17 +40,20 @@ impl fmt::Display for Step {
     }
 }
 
+const MORE_TIME: &str = "raise `timeouts` if Azure needs more time";
+const AFTER_A_KILL: &str = "raise `timeouts` or, if an apply of this state was killed, plan again, with a refresh";
+
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0} failed: {1}")]
     Azure(Step, azure::Error),
     #[error("{0} failed: the job is in state {1}")]
     WrongState(Step, String),
-    #[error("{0} took too long; raise `timeouts` if Azure needs more time")]
+    #[error("{0} took too long; {way_out}", way_out = if *.0 == Step::AwaitTurn { AFTER_A_KILL } else { MORE_TIME })]
     TimedOut(Step),
     #[error(
-        "Azure accepted the change to {}, but did not take it. If it only spells the value differently, use its \
-         spelling, which the next plan shows",
+        "Azure accepted the change to {}, but did not take it. Check whether Azure spells the value differently, \
+         or an Azure Policy changes it",
         list(.0)
     )]
     NotTaken(Vec<Attribute>),
@@ -86,6 +89,8 @@ pub enum Refusal {
         "This change to the job's identity or storage account rewrites the whole job, which would delete {0}. Add that child to this resource, or remove it first."
     )]
     WouldDelete(ChildId),
+    #[error("the earlier value of {0} is not in the state, and Azure does not return it")]
+    SecretNotKept(String),
     #[error(
         "{0} was authorised by a person, and this change would have to write it anew, which loses that authorisation. \
          Keep its token_user_* attributes, and the job's identity and storage account; or remove the child in one apply \

@@ -47,6 +47,8 @@ impl Server {
             ("ARM_CLIENT_ID", CLIENT_ID.into()),
             ("ARM_CLIENT_SECRET", CLIENT_SECRET.into()),
             ("ARM_USE_CLI", "false".into()),
+            // The simulator has no list of regions and resource providers for azurerm to check against.
+            ("ARM_PROVIDER_ENHANCED_VALIDATION", "false".into()),
             ("SSL_CERT_FILE", self.certificate_file().display().to_string()),
         ]
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use acceptance_tests::process::eventually;
+use acceptance_tests::process::{children, eventually};
 use acceptance_tests::simulator::{Effect, Fault, TENANT};
 use acceptance_tests::workspace::Workspace;
 use serde_json::{Value, json};
@@ -233,4 +233,62 @@ fn a_job_leaves_its_cluster_and_a_write_that_azure_does_not_take_is_an_error() {
     rig.change_query();
     rig.tf().try_apply().fails_with(r#"Azure accepted the change to outputs["archive"], but did not take it"#);
     assert_eq!(rig.outcome(), "1 stop, 0 start, Stopped");
+}
+
+#[test]
+fn an_undo_brings_back_a_power_bi_output_and_says_that_the_principal_is_new() {
+    let mut rig = Rig::new();
+    rig.job["outputs"]["board"] =
+        json!({ "powerbi": { "dataset": "d", "table": "t", "group_id": TENANT, "group_name": "g" } });
+    rig.job["identity"] = json!({ "type": "SystemAssigned" });
+    rig.job["update_policy"] = json!({ "run_state_after_apply_failure": "prior_state" });
+    let mut rig = rig.started();
+    let whole = rig.job.clone();
+    rig.job["outputs"].as_object_mut().unwrap().remove("board");
+    rig.azure().faults.push(Fault::once("/start", Effect::Status(400)));
+    rig.tf().try_apply().fails_with("running as before").lacks("new principal");
+    assert!(rig.live().child("outputs", "board").is_some());
+
+    rig.job = whole;
+    rig.job["identity"] = Value::Null;
+    rig.azure().faults.push(Fault::once("/start", Effect::Status(400)));
+    rig.tf().try_apply().fails_with("running as before").says("has a new principal");
+}
+
+/// Terraform then stores the resource without its private state.
+#[test]
+fn the_next_apply_takes_over_at_once_when_the_provider_alone_was_killed() {
+    let mut rig = Rig::running();
+    rig.job["outputs"]["added"] = blob();
+    let apply = rig.held_at("outputs/added");
+    for provider in children(apply.id()) {
+        std::process::Command::new("sh").args(["-c", "kill -9 $0", &provider.to_string()]).status().unwrap();
+    }
+    apply.wait().fails_with("Plugin did not respond");
+    rig.server.simulator.release();
+    rig.job = crate::job_rig::job();
+    rig.job["timeouts"] = json!({ "update": "20s" });
+    rig.apply().lacks("waits for it");
+    assert_eq!((rig.outcome().as_str(), rig.live().child("outputs", "added")), ("0 stop, 1 start, Running", None));
+}
+
+#[test]
+fn messages_about_a_job_at_rest_are_true() {
+    let mut rig = Rig::running();
+    rig.change_query();
+    save_plan(&rig);
+    rig.azure().job("job").set_state("Stopped");
+    rig.workspace.run(&["apply", "plan"]).succeeds().says("The job is Stopped, and this apply did not start it");
+
+    rig.azure().job("job").start_by_hand();
+    rig.tf().run(&["apply", "-auto-approve", "-refresh-only"]).succeeds();
+    rig.change_query();
+    rig.kill_at("transformations");
+    rig.job["timeouts"] = json!({ "update": "1s" });
+    rig.tf()
+        .run(&["apply", "-auto-approve", "-refresh=false"])
+        .fails_with("plan again, with a refresh")
+        .lacks("was not stopped");
+    rig.job["run_state"] = "stopped".into();
+    rig.tf().plan().succeeds().says("leaves the job stopped").lacks("restores");
 }

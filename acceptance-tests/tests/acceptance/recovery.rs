@@ -135,7 +135,7 @@ fn a_change_that_cannot_be_undone_stays_stopped_and_says_so() {
     rig.job["outputs"]["archive"]["blob"]["storage_account_key_wo_version"] = 2.into();
     rig.change_query();
     rig.azure().faults.push(Fault::once("transformations", Effect::Status(400)));
-    rig.tf().try_apply().fails_with("cannot be undone").says("storage_account_key has no value");
+    rig.tf().try_apply().fails_with("cannot be undone").says("storage_account_key is not in the state");
     assert_eq!(rig.outcome(), "1 stop, 0 start, Stopped");
 }
 
@@ -152,7 +152,7 @@ fn throttling_errors_and_lost_answers_are_survived() {
         Fault::once("/start", Effect::Status(503)),
         Fault::once("OperationResults", Effect::Status(500)),
     ];
-    rig.apply().lacks("despite");
+    rig.apply().lacks("keeps its marker");
     assert!(rig.azure().faults.iter().all(|fault| fault.times == 0));
     assert_eq!((rig.outcome().as_str(), rig.marker()), ("1 stop, 1 start, Running", None));
 }

@@ -8,7 +8,7 @@ use super::values::declared;
 use crate::plugin::{Call, Declared, Diagnostic, Result};
 use crate::provider::config::Sluice;
 use crate::stream_analytics::arm::{Live, Start};
-use crate::stream_analytics::rollout::{self, Left, MarkerSeen, Outcome, Status};
+use crate::stream_analytics::rollout::{self, Context, Left, MarkerSeen, Outcome, Status, refresh};
 use crate::stream_analytics::schema::job::{NAME, RESOURCE_GROUP};
 use crate::stream_analytics::spec::Spec;
 use crate::stream_analytics::spec::secrets::redact;
@@ -38,8 +38,8 @@ pub async fn create(call: &mut Call<Sluice>, mut planned: JobModel, config: JobM
             Err(Diagnostic::error("Cannot create the job", redact(&failure.error.to_string(), &[&new])))
         }
         _ => {
-            report(call, "The job was created, but is not ready", &outcome, &[&new]);
-            Ok(store(call, memory, planned.clone(), planned, &outcome))
+            report(call, &cx, "The job was created, but is not ready", &outcome, &[&new]);
+            Ok(store(call, &cx, memory, planned.clone(), planned, &outcome))
         }
     }
 }
@@ -56,16 +56,13 @@ pub async fn update(call: &mut Call<Sluice>, prior: JobModel, planned: JobModel,
         context(call, prior.id()?, memory.holder.clone(), &planned.timeouts.get().unwrap_or_default().update).await?;
     let outcome =
         rollout::update(&cx, &old, &new, &plan::status(&memory, &prior), &policy, first_start(&planned)).await;
-    report(call, "Cannot update the job", &outcome, &[&old, &new]);
-    Ok(store(call, memory, prior, planned, &outcome))
+    report(call, &cx, "Cannot update the job", &outcome, &[&old, &new]);
+    Ok(store(call, &cx, memory, prior, planned, &outcome))
 }
 
-fn report(call: &mut Call<Sluice>, failed: &str, outcome: &Outcome, secrets_of: &[&Spec]) {
+fn report(call: &mut Call<Sluice>, cx: &Context, failed: &str, outcome: &Outcome, secrets_of: &[&Spec]) {
     for warning in &outcome.warnings {
-        call.report(Diagnostic::warning(
-            "The rollout went on despite a problem",
-            redact(&warning.to_string(), secrets_of),
-        ));
+        call.report(Diagnostic::warning(warning.summary(&cx.client.id.name), redact(&warning.to_string(), secrets_of)));
     }
     if let Some(failure) = &outcome.failure {
         call.report(Diagnostic::error(failed, redact(&failure.to_string(), secrets_of)));
@@ -75,6 +72,7 @@ fn report(call: &mut Call<Sluice>, failed: &str, outcome: &Outcome, secrets_of: 
 /// Sets the private state, and returns the state: what was planned after a success, else what Azure has.
 fn store(
     call: &mut Call<Sluice>,
+    cx: &Context,
     mut memory: Memory,
     prior: JobModel,
     mut planned: JobModel,
@@ -88,8 +86,14 @@ fn store(
         return JobModel { run_state: planned.run_state.clone(), ..planned.with_state_of(job) };
     }
     // Even a plan that does not refresh must see that there is something to put right.
-    let marker = Some(MarkerSeen::default()).filter(|_| job.is_none_or(|job| job.marker_tag().is_some()));
-    memory.status = Status { marker, uncertain: true, ..job.map_or(memory.status, Status::of) };
+    let id = &cx.client.id;
+    match job.map(|job| refresh(id, &outcome.spec, job, cx.notes.marker(id), &cx.holder, cx.clock.unix())) {
+        Some(Ok((_, status))) => memory.status = status,
+        _ => {
+            memory.status.marker.get_or_insert(MarkerSeen { owes_start: prior.is_running(), ..MarkerSeen::default() });
+            memory.status.uncertain = true;
+        }
+    }
     call.private.set(&memory);
     let kept = JobModel { spec: declared(&outcome.spec), ..prior };
     job.into_iter().fold(kept, |kept, job: &Live| kept.with_state_of(job))

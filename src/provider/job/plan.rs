@@ -74,7 +74,7 @@ pub fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
         plan.planned.job_state = Attr::unknown();
     }
     let notices = [
-        status.marker.as_ref().map(|marker| unfinished(&id, marker)),
+        status.marker.as_ref().map(|marker| unfinished(&id, marker, policy.runs_after_apply(true))),
         adopted(&secrets::adopted(rollout.change(), &old, &new)),
         unmanaged(&let_go),
         stop(&id, &rollout, status.running),
@@ -101,9 +101,10 @@ fn stop(id: &JobId, rollout: &RolloutPlan, running: bool) -> Option<Diagnostic> 
     Some(Diagnostic::warning(summary, format!("Because of {reason}.\n\n{then}{doubt}")))
 }
 
-fn unfinished(id: &JobId, marker: &MarkerSeen) -> Diagnostic {
+fn unfinished(id: &JobId, marker: &MarkerSeen, restores: bool) -> Diagnostic {
     let (summary, mut detail) = if marker.owes_start {
-        ("was left stopped by an interrupted apply", "This apply finishes the change and restores the job.".to_string())
+        let then = if restores { "restores the job" } else { "leaves the job stopped" };
+        ("was left stopped by an interrupted apply", format!("This apply finishes the change and {then}."))
     } else {
         let detail = "No start is owed, so this apply only finishes the change and removes the marker.";
         ("has the marker of an unfinished apply", detail.into())

@@ -13,6 +13,8 @@ use super::{apply, values};
 use crate::plugin::{Attr, Call, Diagnostic, Plan, Private, Resource, Result};
 use crate::provider::config::Sluice;
 use crate::provider::duration::duration;
+use crate::stream_analytics::arm::Live;
+use crate::stream_analytics::rollout::marker::{Marker, Stage};
 use crate::stream_analytics::rollout::{self, refresh};
 use crate::stream_analytics::schema::job::{ACCOUNT_KEY, STORAGE_ACCOUNT};
 use crate::stream_analytics::spec::check::check;
@@ -57,13 +59,16 @@ impl Resource<Sluice> for Job {
         let found = tokio::time::timeout(limit, cx.client.find()).await.unwrap_or(Err(Error::TimedOut(Step::Read)));
         let Some(job) = found.map_err(unreadable)? else { return Ok(None) };
 
+        if memory.holder.is_empty() {
+            memory.holder = lost_holder(&job);
+        }
         let (id, mut known) = (&cx.client.id, state.spec());
         if std::mem::take(&mut memory.adopting) {
             memory.unclaimed = job.children().collect();
             known = known.naming(job.children());
         }
         let (spec, status) =
-            refresh(id, &known, &job, cx.notes.marker(id), &cx.holder, cx.clock.unix()).map_err(unreadable)?;
+            refresh(id, &known, &job, cx.notes.marker(id), &memory.holder, cx.clock.unix()).map_err(unreadable)?;
         memory.status = status;
         if memory.status.running && job.marker_tag() == memory.stuck_marker.as_deref() {
             memory.status.marker = None;
@@ -112,4 +117,11 @@ impl Resource<Sluice> for Job {
             values::declared(&Spec { settings: Value::object().with(&STORAGE_ACCOUNT, account), ..Spec::default() });
         Ok(JobModel { spec, ..Self::import(state["id"].as_str().unwrap_or_default(), private)? })
     }
+}
+
+/// Terraform drops the private state when the provider dies during an apply. A marker is then that apply's.
+fn lost_holder(job: &Live) -> String {
+    let marker =
+        Marker::on(job).ok().flatten().filter(|marker| marker.stage != Stage::Open && !marker.holder.is_empty());
+    marker.map_or_else(random_id, |marker| marker.holder)
 }

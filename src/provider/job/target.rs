@@ -48,7 +48,7 @@ impl Target {
         let context = context(call, id, Notes::in_working_folder().holder(), &self.timeout).await?;
         let outcome = work(&mut window, &context, &policy).await;
         for warning in window.take_warnings() {
-            call.report(Diagnostic::warning("The action went on despite a problem", warning));
+            call.report(Diagnostic::warning(warning.summary(&context.client.id.name), warning));
         }
         outcome.map_err(|error| Diagnostic::error(summary, error))
     }

@@ -78,6 +78,13 @@ impl Live {
         self.property("jobId")
     }
 
+    /// Who the job is to the services that it reaches with its identity.
+    pub fn principal(&self) -> Option<&str> {
+        let identity = &self.document["identity"];
+        let assigned = entries(&identity["userAssignedIdentities"]).map(|(_, assigned)| assigned);
+        [identity].into_iter().chain(assigned).find_map(|identity| identity["principalId"].as_str())
+    }
+
     pub fn start_mode(&self) -> Option<&str> {
         self.property("outputStartMode")
     }
@@ -115,10 +122,14 @@ impl Live {
         own.map(|(name, value)| (name.clone(), value.as_str().unwrap_or_default().into())).collect()
     }
 
-    /// This job, with the tags and the marker that `other` has.
-    pub fn with_tags_of(&self, other: &Self) -> Self {
+    /// This earlier job, as a start for requests that bring `now` back to it.
+    pub fn as_template_for(&self, now: &Self) -> Self {
         let mut job = self.clone();
-        job.document["tags"] = other.document["tags"].clone();
+        job.document["tags"] = now.document["tags"].clone();
+        // A kind with seeds is updated with a PATCH, which cannot make what has been deleted.
+        job.children.retain(|id, _| {
+            self.kind_of(id).is_some_and(|kind| kind.seeds.is_empty() || now.kind_of(id) == Some(kind))
+        });
         job
     }
 

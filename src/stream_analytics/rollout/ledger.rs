@@ -74,7 +74,10 @@ impl Ledger {
             }
         }
         let status = Status { authorised_by_person: before.authorised_by_person(), ..Status::of(job) };
-        require_writable(undo, &self.attempted, original, &status)?;
+        require_writable(undo, &self.attempted, original, &status).map_err(|refusal| match refusal {
+            Refusal::MissingSecret(path) => Refusal::SecretNotKept(path),
+            other => other,
+        })?;
         Ok(before.clone())
     }
 }

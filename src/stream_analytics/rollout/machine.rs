@@ -132,7 +132,8 @@ fn after_writes(progress: &mut Progress, course: Box<Course>) -> Phase {
     }
 }
 
-fn release(progress: &Progress, course: Course) -> Phase {
+fn release(progress: &mut Progress, course: Course) -> Phase {
+    progress.warn_of_surprises(&course);
     let tags_missing = progress.require_tags(&course).err().map(|error| Failure { error, left: Left::Applied });
     Phase::Release(course.undoes.map(|error| Failure { error, left: Left::Restored }).or(tags_missing))
 }
@@ -172,7 +173,7 @@ fn after_failure(progress: &mut Progress, phase: Phase, error: Error) -> Phase {
         (Phase::Start(..), error) if !progress.ledger.has_begun() => {
             leave(error, progress.left_stopped(WhyStopped::StartFailed))
         }
-        (_, error) if !progress.ledger.has_begun() => Phase::Done(Some(Failure { error, left: Left::NotStopped })),
+        (_, error) if !progress.ledger.has_begun() => Phase::Done(Some(Failure { error, left: progress.left_alone() })),
         (_, error) => Phase::Undo(error),
     }
 }

@@ -31,6 +31,8 @@ pub enum Left {
     /// It exists, or may.
     Created,
     NotStopped,
+    /// It was not running, or its state is not known.
+    Untouched,
     RunningUnchanged,
     RunningChanged,
     /// Only tags are missing.
@@ -69,10 +71,31 @@ pub enum Warning {
     #[error("The query could not be compiled before the stop, so it went unchecked: {0}")]
     QueryUnchecked(String),
     #[error(
-        "Azure had no record of the job's last output, so the job was started from {0}. No event is skipped, but what \
+        "Azure had no record of the job's last output, so it starts from {0}. No event is skipped, but what \
          it had written since then is written again."
     )]
     Replays(String),
+    #[error("The undo gave the job its identity back, but that has a new principal. Grant its roles again.")]
+    NewPrincipal,
+    #[error(
+        "The job is {0}, and this apply did not start it. To have it started where it left off, set run_state = \
+         \"running\", or use the action sluice_stream_analytics_start."
+    )]
+    NotStarted(String),
+}
+
+impl Warning {
+    /// Terraform shows only the first of the warnings that share a summary.
+    pub fn summary(&self, job: &str) -> String {
+        match self {
+            Self::MarkerForbidden(_) => format!("The job {job} could not be marked"),
+            Self::MarkerStuck(_) => format!("The job {job} keeps its marker"),
+            Self::QueryUnchecked(_) => format!("The query of the job {job} was not checked"),
+            Self::Replays(_) => format!("The job {job} may write events again"),
+            Self::NewPrincipal => format!("The job {job} needs its roles again"),
+            Self::NotStarted(_) => format!("The job {job} is not running"),
+        }
+    }
 }
 
 fn clause(error: &Error) -> String {
@@ -87,6 +110,7 @@ impl fmt::Display for Failure {
             Left::NotCreated => write!(f, "No job was created."),
             Left::Created => write!(f, "The job is in the state, and was not started."),
             Left::NotStopped => write!(f, "The job was not stopped."),
+            Left::Untouched => write!(f, "This apply has neither stopped nor started the job."),
             Left::RunningUnchanged => write!(f, "The job is running, unchanged."),
             Left::RunningChanged => write!(f, "The job is running, and the state shows what it has of the change."),
             Left::Applied => write!(f, "The rest of the change is in."),

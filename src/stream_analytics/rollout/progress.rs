@@ -269,6 +269,25 @@ impl Progress {
             && self.goal.policy.runs_after_failure(self.marker.was_running)
     }
 
+    /// What a user would not expect of a course that has come to its end.
+    pub fn warn_of_surprises(&mut self, course: &Course) {
+        let (state, earlier_principal) = (self.job.state(), course.template.as_ref().and_then(Live::principal));
+        if earlier_principal.is_some_and(|principal| Some(principal) != self.job.principal()) {
+            self.warnings.push(Warning::NewPrincipal);
+        }
+        if let Purpose::Update(shown) = &self.goal.purpose
+            && (shown.running || state.is_failed())
+            && state.is_at_rest()
+            && self.goal.policy.runs_after_apply(true)
+        {
+            self.warnings.push(Warning::NotStarted(state.0));
+        }
+    }
+
+    pub fn left_alone(&self) -> Left {
+        if self.job.guid().is_some() && self.job.state().is_running() { Left::NotStopped } else { Left::Untouched }
+    }
+
     pub fn left_stopped(&self, why: WhyStopped) -> Left {
         Left::Stopped { why, was_running: self.marker.was_running }
     }

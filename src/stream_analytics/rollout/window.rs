@@ -53,7 +53,7 @@ impl Window {
     /// Starts the job whatever the marker says; by default, where it left off.
     pub async fn start(&mut self, cx: &Context, policy: &Policy, start: Option<Start>) -> Result<(), Failure> {
         if self.open > 0 {
-            return Err(Failure { error: Refusal::WindowOpen.into(), left: Left::NotStopped });
+            return Err(Failure { error: Refusal::WindowOpen.into(), left: Left::Untouched });
         }
         let outcome = self.run(cx, Purpose::Start(start), policy).await;
         self.lease = None;

@@ -39,7 +39,7 @@ pub async fn send(
         return (Vec::new(), Ok(job.clone()));
     }
     let (proof, mut fates) = (Proof::new(lease, &cx.interrupted), Vec::new());
-    let template = course.template.as_ref().map_or_else(|| job.clone(), |template| template.with_tags_of(job));
+    let template = course.template.as_ref().map_or_else(|| job.clone(), |template| template.as_template_for(job));
     for current in 0..4 {
         let writes = course.change.writes.iter().filter(|write| wave(write) == current).cloned();
         let sent =
