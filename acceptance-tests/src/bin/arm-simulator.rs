@@ -24,6 +24,12 @@ struct Options {
     /// Refuse a change of tags while a job runs
     #[arg(long)]
     no_live_tags: bool,
+    /// Make an identity need a role on what it reaches, and a new role take this long to work
+    #[arg(long, value_parser = humantime::parse_duration)]
+    role_delay: Option<Duration>,
+    /// Sign in as a Contributor, who may not assign roles
+    #[arg(long)]
+    contributor: bool,
     /// Fail every scale
     #[arg(long)]
     scale_fails: bool,
@@ -45,8 +51,19 @@ fn switches(text: &str) -> serde_json::Result<Switches> {
 }
 
 fn main() -> std::io::Result<()> {
-    let Options { port, latency, start_takes, stop_takes, switches, no_live_tags, scale_fails, start_fails_on, fault } =
-        Options::parse();
+    let Options {
+        port,
+        latency,
+        start_takes,
+        stop_takes,
+        switches,
+        no_live_tags,
+        role_delay,
+        contributor,
+        scale_fails,
+        start_fails_on,
+        fault,
+    } = Options::parse();
     let server = Server::start(port)?;
     {
         let mut azure = server.simulator.azure();
@@ -57,6 +74,8 @@ fn main() -> std::io::Result<()> {
             start_fails_on,
             switches: Switches { live_tags: switches.live_tags && !no_live_tags, ..switches },
             scale_fails,
+            role_delay,
+            may_assign_roles: !contributor,
             ..Settings::default()
         };
         azure.faults = fault;

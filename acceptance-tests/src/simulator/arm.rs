@@ -5,6 +5,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::access::{admit_name, uses_identity};
+use super::compiler;
 use super::documents::{self, PREVIEW, complete_child, merge};
 use super::http::Outcome;
 use super::job::{FAMILIES, guid, timestamp};
@@ -22,6 +24,20 @@ fn check_etag(request: &Request, current: Option<&str>) -> Outcome<()> {
     Ok(())
 }
 
+fn page(items: Vec<Value>, request: &Request, settings: &Settings) -> Response {
+    let skipped = request.query("$skipToken").and_then(|token| token.parse().ok()).unwrap_or(0);
+    let mut next = request.url.clone();
+    let kept = request.url.query_pairs().filter(|(name, _)| name != "$skipToken");
+    next.query_pairs_mut()
+        .clear()
+        .extend_pairs(kept)
+        .append_pair("$skipToken", &(skipped + settings.page_size).to_string());
+    let next = Some(next.as_str()).filter(|_| skipped + settings.page_size < items.len());
+    Response::ok(
+        json!({ "value": Value::from_iter(items.into_iter().skip(skipped).take(settings.page_size)), "nextLink": next }),
+    )
+}
+
 impl Azure {
     pub(super) fn route(&mut self, request: &Request) -> Outcome {
         let version = request.query("api-version").unwrap_or_default();
@@ -33,7 +49,11 @@ impl Azure {
         if lower.get(1) != Some(&SUBSCRIPTION) {
             return Err(Response::arm_error(404, "SubscriptionNotFound", "The subscription could not be found."));
         }
-        if !["2020-03-01", PREVIEW].contains(&version.as_str()) {
+        self.advance();
+        if let Some(at) = lower.windows(2).position(|pair| pair == ["providers", "microsoft.authorization"]) {
+            return self.authorization(&format!("/{}", lower[..at].join("/")), &lower[at + 2..], request);
+        }
+        if !lower.contains(&"microsoft.insights") && !["2020-03-01", PREVIEW].contains(&version.as_str()) {
             return Err(Response::arm_error(
                 404,
                 "InvalidResourceType",
@@ -43,20 +63,20 @@ impl Azure {
         if !request.body.is_empty() && !request.json().is_object() {
             return Err(Response::arm_error(400, "InvalidRequestContent", "The body is not a JSON object."));
         }
-        self.jobs.values_mut().for_each(|job| job.advance(&self.settings));
         match (request.method.as_str(), &lower[2..]) {
             ("POST", ["providers", "microsoft.streamanalytics", "locations", _, "compilequery"])
                 if version == PREVIEW =>
             {
-                Ok(Response::ok(documents::compile(&request.json())))
+                Ok(Response::ok(compiler::compile(&request.json())))
             }
+            ("GET", ["providers", "microsoft.streamanalytics", "streamingjobs"]) => Ok(self.list_jobs("", request)),
             (
                 method,
                 ["resourcegroups", group, "providers", "microsoft.streamanalytics", "streamingjobs", rest @ ..],
             ) => {
                 let key = format!("{group}/{}", rest.first().unwrap_or(&""));
                 match (method, rest) {
-                    ("GET", []) => Ok(self.list_jobs(&key)),
+                    ("GET", []) => Ok(self.list_jobs(&key, request)),
                     ("PUT", [_]) => self.put_job(key, given[3], given[7], request, &version),
                     ("DELETE", [_]) => Ok(Response::new(self.jobs.remove(&key).map_or(204, |_| 200), Value::Null)),
                     (_, [_, below @ ..]) => {
@@ -71,13 +91,13 @@ impl Azure {
         }
     }
 
-    fn list_jobs(&self, prefix: &str) -> Response {
+    fn list_jobs(&self, prefix: &str, request: &Request) -> Response {
         let listed = self.jobs.iter().filter(|(key, _)| key.starts_with(prefix)).map(|(_, job)| {
             let mut shown = job.show("");
             shown["properties"]["etag"] = job.etag.as_str().into();
             shown
         });
-        Response::ok(json!({ "value": listed.collect::<Value>(), "nextLink": null }))
+        page(listed.collect(), request, &self.settings)
     }
 
     /// Creates a job, or replaces one together with all its children.
@@ -89,6 +109,7 @@ impl Azure {
             return Err(Response::bad_request("'location' and 'properties.sku' are required."));
         };
         let mut job = existing.cloned().unwrap_or_else(|| Job::new(&self.settings));
+        job.grants = self.grants();
         let starts = existing.is_none() || self.settings.switches.put_starts_job;
         let old = std::mem::take(&mut job.document);
         job.document = json!({
@@ -121,6 +142,12 @@ impl Azure {
             "outputStartTime": body["properties"]["outputStartTime"],
         });
         write_settings(&mut job, body, &old["identity"], &self.settings)?;
+        for (key, child) in &job.children {
+            if existing.is_none_or(|existing| !existing.children.contains_key(key)) {
+                admit_name(&child.name)?;
+            }
+            job.admit(&key.0, &child.properties)?;
+        }
         // The specification has `outputStartMode` in a PUT for starting the job at once.
         if starts && start["outputStartMode"].is_string() {
             job.start(start)?;
@@ -186,6 +213,10 @@ fn write_settings(job: &mut Job, mut body: Value, old_identity: &Value, settings
             identity["principalId"] = old_identity["principalId"].as_str().map_or_else(guid, String::from).into();
             identity["tenantId"] = TENANT.into();
         }
+        let assigned = identity.get_mut("userAssignedIdentities").and_then(Value::as_object_mut);
+        for (id, assigned) in assigned.into_iter().flatten() {
+            *assigned = json!({ "principalId": format!("principal-of-{}", id.rsplit('/').next().unwrap_or_default()) });
+        }
         job.document["identity"] = identity;
     }
     if let Some(properties) = body["properties"].as_object_mut() {
@@ -197,6 +228,9 @@ fn write_settings(job: &mut Job, mut body: Value, old_identity: &Value, settings
     merge(&mut job.document["properties"], &body["properties"]);
     documents::fill_job(&mut job.document["properties"]);
     job.etag = guid();
+    if body["properties"]["jobStorageAccount"].is_object() {
+        job.admit_identity_user(&job.document["properties"]["jobStorageAccount"])?;
+    }
     Ok(())
 }
 
@@ -215,7 +249,13 @@ impl JobCall<'_> {
             ("PATCH", []) => return self.patch(body),
             ("GET", [.., "operationresults", id]) => return self.poll(id),
             ("GET", [family]) if FAMILIES.contains(family) => {
-                return Ok(Response::ok(json!({ "value": self.job.list(family), "nextLink": null })));
+                return Ok(self.list(family));
+            }
+            ("GET", ["providers", "microsoft.insights", "metrics"]) => {
+                let metric = self.job.errors_metric(&self.request.query("timespan").unwrap_or_default());
+                return metric
+                    .map(Response::ok)
+                    .ok_or_else(|| Response::arm_error(400, "BadRequest", "The timespan is invalid."));
             }
             (_, [family, _]) if FAMILIES.contains(family) || *family == "transformations" => {
                 return self.child(family, child_name, body);
@@ -227,10 +267,7 @@ impl JobCall<'_> {
                 let error = json!({ "code": "BadRequest", "message": "JavaScript functions cannot be tested.", "details": null });
                 self.job.begin(Duration::ZERO, Response::ok(json!({ "status": "TestFailed", "error": error })))
             }
-            ("POST", ["inputs" | "outputs", _, "test"]) => {
-                let result = json!({ "status": "TestSucceeded", "error": null, "diagnostics": null });
-                self.job.begin(Duration::ZERO, Response::ok(result))
-            }
+            ("POST", [family @ ("inputs" | "outputs"), name, "test"]) => self.test(family, name, &body)?,
             _ => return Err(not_found()),
         };
         Ok(self.pending(&operation))
@@ -238,6 +275,39 @@ impl JobCall<'_> {
 
     fn shown(&self, expand: &str) -> Response {
         Response::ok(self.job.show(expand)).with("etag", &self.job.etag)
+    }
+
+    /// `$select=*` adds each child's conditions.
+    fn list(&self, family: &str) -> Response {
+        let mut children = self.job.list(family).as_array().cloned().unwrap_or_default();
+        for child in children.iter_mut().filter(|_| self.request.query("$select").as_deref() == Some("*")) {
+            let name = child["name"].as_str().unwrap_or_default().to_lowercase();
+            if let Some(conditions) = self.job.conditions.get(&(family.into(), name)) {
+                child["properties"]["diagnostics"] = json!({ "conditions": conditions });
+            }
+        }
+        page(children, self.request, self.settings)
+    }
+
+    /// The body is merged over the saved child, and nothing is saved. A failure ends in 200 too.
+    fn test(&mut self, family: &str, name: &str, body: &Value) -> Outcome<String> {
+        if !self.settings.switches.tests_while_running {
+            self.job.require_writable("Test")?;
+        }
+        let mut properties = self.job.child(family, name).cloned().unwrap_or_default();
+        merge(&mut properties, &body["properties"]);
+        complete_child(family, &mut properties, &self.version)?;
+        let source = &properties["datasource"]["properties"];
+        if uses_identity(source) && !self.settings.switches.tests_with_identity {
+            return Err(Response::bad_request("A connection with a managed identity cannot be tested."));
+        }
+        let result = match self.job.cannot_reach(source) {
+            None => json!({ "status": "TestSucceeded", "error": null, "diagnostics": null }),
+            Some(reason) => {
+                json!({ "status": "TestFailed", "error": { "code": "BadArgument", "message": reason, "details": null } })
+            }
+        };
+        Ok(self.job.begin(self.settings.test_takes, Response::ok(result)))
     }
 
     /// A job that has run points at the operation that started it.
@@ -255,8 +325,9 @@ impl JobCall<'_> {
         if !(tags_alone && self.settings.switches.live_tags) {
             self.job.require_writable("Write")?;
         }
-        let identity = self.job.document["identity"].clone();
-        write_settings(self.job, body, &identity, self.settings)?;
+        let mut changed = self.job.clone();
+        write_settings(&mut changed, body, &self.job.document["identity"], self.settings)?;
+        *self.job = changed;
         Ok(self.shown(""))
     }
 
@@ -284,7 +355,8 @@ impl JobCall<'_> {
             (false, false, _) => self.pending(id),
             (false, true, _) => operation.outcome.clone(),
             (true, false, _) => Response::ok(json!({ "status": "InProgress" })),
-            (true, true, 200) => Response::ok(json!({ "status": "Succeeded" })),
+            (true, true, 200) if operation.outcome.body.is_null() => Response::ok(json!({ "status": "Succeeded" })),
+            (true, true, 200) => operation.outcome.clone(),
             (true, true, _) => Response::ok(json!({ "status": "Failed", "error": operation.outcome.body })),
         })
     }
@@ -314,6 +386,10 @@ impl JobCall<'_> {
             _ => return Err(Response::service_error(404, "NotFound", &format!("'{name}' does not exist in the job."))),
         };
         complete_child(family, &mut properties, &self.version)?;
+        if existing.is_none() {
+            admit_name(name)?;
+        }
+        self.job.admit(family, &properties)?;
         self.job.add_child(family, existing.as_ref().map_or(name, |child| &child.name), properties);
         Ok(self.shown_child(&key))
     }

@@ -49,6 +49,14 @@ impl Azure {
                 self.faults.push(Fault { matching, skip: count("skip", 0), times: count("times", 1), effect });
                 Value::Null
             }),
+            ("POST", ["trouble"]) => serde_json::from_value(body)
+                .or(Err("trouble has a query, after_seconds and a symptom"))
+                .map(|trouble| {
+                    self.settings.trouble = trouble;
+                    Value::Null
+                }),
+            ("GET", ["assignments"]) => Ok(self.assignments.iter().map(|assignment| assignment.show()).collect()),
+            ("DELETE", ["assignments"]) => Ok(self.assignments.drain(..).len().into()),
             ("DELETE", ["faults"]) => Ok(self.faults.drain(..).len().into()),
             _ => Err("there is no such route"),
         };

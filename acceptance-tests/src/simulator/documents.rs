@@ -117,20 +117,3 @@ fn complete_data_source(family: &str, properties: &mut Value, api_version: &str)
     }
     Ok(())
 }
-
-/// Far less than Azure's compiler: a query must start like one, and read from an input that is there.
-pub fn compile(request: &Value) -> Value {
-    let query = request["query"].as_str().unwrap_or_default();
-    let words: Vec<_> =
-        query.split_whitespace().map(|word| word.trim_matches(['[', ']', ';']).to_lowercase()).collect();
-    let inputs = request["inputs"].as_array().into_iter().flatten();
-    let inputs: Vec<_> = inputs.filter_map(|input| input["name"].as_str()).map(str::to_lowercase).collect();
-    let missing = words.windows(2).find(|pair| pair[0] == "from" && !inputs.contains(&pair[1]));
-    let message = match (words.first().map(String::as_str), missing) {
-        (Some("select"), Some(pair)) => Some(format!("Input '{}' does not exist.", pair[1])),
-        (Some("select" | "with"), _) => None,
-        (first, _) => Some(format!("Incorrect syntax near '{}'.", first.unwrap_or_default())),
-    };
-    let error = |message| json!({ "message": message, "startLine": 1, "startColumn": 1, "isGlobal": false });
-    json!({ "errors": message.into_iter().map(error).collect::<Value>(), "warnings": [] })
-}

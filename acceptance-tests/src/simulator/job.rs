@@ -6,7 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use super::access::Grant;
 use super::documents::hide_secrets;
+use super::health::Symptom;
 use super::http::{Outcome, Response};
 use super::settings::Settings;
 use super::stream::{self, Delivery, Run};
@@ -26,7 +28,7 @@ fn millis(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
-fn parse_time(value: &Value) -> Option<u64> {
+pub(super) fn parse_time(value: &Value) -> Option<u64> {
     chrono::DateTime::parse_from_rfc3339(value.as_str()?).ok().map(|time| millis(time.into()))
 }
 
@@ -58,6 +60,12 @@ pub struct Job {
     pub(super) last_start: Option<String>,
     /// As of the last [`Job::advance`].
     pub(super) settings: Settings,
+    pub(super) grants: Vec<Grant>,
+    /// By family and lower-case name.
+    pub(super) conditions: BTreeMap<(String, String), Vec<Value>>,
+    /// What is yet to show in the current run, and when.
+    pub(super) trouble: Option<(u64, Symptom)>,
+    pub(super) errors_at: Vec<u64>,
     /// Where each output stands. Empty until one has written.
     positions: BTreeMap<String, u64>,
     runs: Vec<Run>,
@@ -78,6 +86,10 @@ impl Job {
             operations: BTreeMap::new(),
             last_start: None,
             settings: settings.clone(),
+            grants: Vec::new(),
+            conditions: BTreeMap::new(),
+            trouble: None,
+            errors_at: Vec::new(),
             positions: BTreeMap::new(),
             runs: Vec::new(),
             next_state: None,
@@ -174,8 +186,8 @@ impl Job {
     }
 
     /// Catches up with the clock.
-    pub(super) fn advance(&mut self, settings: &Settings) {
-        self.settings = settings.clone();
+    pub(super) fn advance(&mut self, settings: &Settings, grants: &[Grant]) {
+        (self.settings, self.grants) = (settings.clone(), grants.to_vec());
         if let Some((at, state)) = self.next_state.filter(|(at, _)| *at <= Instant::now()) {
             self.set_state(state);
             if state == "Running" {
@@ -183,6 +195,7 @@ impl Job {
             }
         }
         self.note_output();
+        self.show_trouble();
     }
 
     /// With several outputs, `lastOutputEventTime` shows the latest of them.
@@ -211,13 +224,25 @@ impl Job {
         let lag = |index: usize| (index as u64 % 5 + 1) * self.settings.output_lag.as_millis() as u64;
         let lags = self.family("outputs").enumerate().map(|(i, output)| (output.name.to_lowercase(), lag(i))).collect();
         let writes_from = self.now().saturating_add(wait.as_millis().try_into().unwrap_or(u64::MAX));
-        self.runs.push(Run { from: parse_time(&from).unwrap_or_default(), writes_from, ended: None, lags });
+        let trouble = self.settings.trouble.as_ref().filter(|trouble| self.query().contains(&trouble.query));
+        self.trouble =
+            trouble.map(|trouble| (writes_from.saturating_add(trouble.after_seconds * 1000), trouble.symptom));
+        self.conditions.clear();
+        let loses_events = self.trouble.is_some();
+        self.runs.push(Run {
+            from: parse_time(&from).unwrap_or_default(),
+            writes_from,
+            ended: None,
+            lags,
+            loses_events,
+        });
         self.document["properties"]["outputStartMode"] = mode.into();
         self.document["properties"]["outputStartTime"] = from;
     }
 
     fn end_run(&mut self) {
         self.note_output();
+        self.trouble = None;
         let now = self.now();
         if let Some(run) = self.runs.last_mut() {
             run.ended.get_or_insert(now);
@@ -273,8 +298,15 @@ impl Job {
             "LastOutputEventTime" => self.resume_point()?,
             _ => return Err(Response::bad_request(&format!("The job has no time to start from with '{mode}'."))),
         };
-        let fails = self.settings.start_fails_on.as_ref().is_some_and(|text| self.query().contains(text));
+        let unreachable = Vec::from_iter(self.children.iter().filter_map(|((family, name), child)| {
+            Some((family.clone(), name.clone(), self.cannot_reach(&child.properties["datasource"]["properties"])?))
+        }));
+        let is_doomed = self.settings.start_fails_on.as_ref().is_some_and(|text| self.query().contains(text));
+        let fails = is_doomed || !unreachable.is_empty();
         self.begin_run(mode, from, if fails { Duration::MAX } else { self.settings.start_takes });
+        for (family, name, reason) in unreachable {
+            self.add_condition(&family, &name, "Connection", &reason);
+        }
         self.starts.push((request, self.definition()));
         let operation = self.come_up("Starting", fails);
         self.last_start = Some(operation.clone());

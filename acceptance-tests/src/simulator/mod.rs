@@ -4,11 +4,15 @@
 //! the REST specification elsewhere. What neither settles is one of the [`Switches`]. An error's status and shape are
 //! Azure's; its text is only where a comment says so. It shares no code with the provider.
 
+mod access;
 mod arm;
+mod compiler;
 mod control;
 mod documents;
+mod health;
 mod http;
 mod job;
+mod roles;
 mod server;
 mod settings;
 mod sign_in;
@@ -18,8 +22,10 @@ mod throttle;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use health::{Symptom, Trouble};
 pub use http::{Request, Response};
 pub use job::Job;
+pub use roles::Assignment;
 use serde_json::Value;
 pub use server::Server;
 pub use settings::{Settings, Switches};
@@ -81,6 +87,7 @@ pub struct Azure {
     /// Requests to this host are dropped, which is an outage for one client alone.
     pub unreachable_as: Option<String>,
     pub log: Vec<Logged>,
+    pub assignments: Vec<Assignment>,
     /// How each token was asked for.
     pub sign_ins: Vec<String>,
     /// Called with each entry of the log.
@@ -93,9 +100,16 @@ pub struct Azure {
 impl Azure {
     /// The job of this name, in whichever resource group.
     pub fn find(&mut self, name: &str) -> Option<&mut Job> {
-        let job = self.jobs.values_mut().find(|job| job.document["name"] == name)?;
-        job.advance(&self.settings);
-        Some(job)
+        self.advance();
+        self.jobs.values_mut().find(|job| job.document["name"] == name)
+    }
+
+    /// Brings every job up to the clock.
+    fn advance(&mut self) {
+        let grants = self.grants();
+        for job in self.jobs.values_mut() {
+            job.advance(&self.settings, &grants);
+        }
     }
 
     pub fn job(&mut self, name: &str) -> &mut Job {
@@ -109,7 +123,8 @@ impl Azure {
 
     /// Every request that could change something.
     pub fn writes(&self) -> Vec<String> {
-        let changes = |line: &String| !line.starts_with("GET") && !line.ends_with("compileQuery");
+        let changes =
+            |line: &String| !line.starts_with("GET") && !line.ends_with("compileQuery") && !line.ends_with("/test");
         self.log.iter().map(|entry| entry.line.clone()).filter(changes).collect()
     }
 

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::health::Trouble;
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Added to each request to ARM.
@@ -17,6 +19,14 @@ pub struct Settings {
     pub allowed_tags: Option<Vec<String>>,
     /// A job whose query contains this text ends its start in `Failed`.
     pub start_fails_on: Option<String>,
+    pub trouble: Option<Trouble>,
+    /// How long a new role takes to work. With `None`, an identity needs no role.
+    pub role_delay: Option<Duration>,
+    /// False for a Contributor, true for an Owner.
+    pub may_assign_roles: bool,
+    pub test_takes: Duration,
+    /// How many items a list has before its `nextLink`.
+    pub page_size: usize,
     /// A scale ends in `Failed`.
     pub scale_fails: bool,
     /// Whether events arrive, so that a running job writes output.
@@ -46,6 +56,11 @@ impl Default for Settings {
             token_lifetime: Duration::from_secs(3600),
             allowed_tags: None,
             start_fails_on: None,
+            trouble: None,
+            role_delay: None,
+            may_assign_roles: true,
+            test_takes: Duration::ZERO,
+            page_size: 100,
             scale_fails: false,
             produces_output: true,
             output_lag: Duration::from_millis(10),
@@ -73,6 +88,12 @@ pub struct Switches {
     pub resumes_without_output: bool,
     /// Each output has its own `lastOutputEventTimestamps`, as the preview specification says.
     pub shows_output_times: bool,
+    /// A connection can be tested while the job runs.
+    pub tests_while_running: bool,
+    /// A test can use the job's identity.
+    pub tests_with_identity: bool,
+    /// The write of something that uses the job's identity is refused until that has its role. Else only the start fails.
+    pub write_needs_role: bool,
 }
 
 impl Default for Switches {
@@ -83,6 +104,9 @@ impl Default for Switches {
             put_clears_last_output: true,
             resumes_without_output: false,
             shows_output_times: false,
+            tests_while_running: true,
+            tests_with_identity: true,
+            write_needs_role: true,
         }
     }
 }
@@ -90,7 +114,7 @@ impl Default for Switches {
 impl Switches {
     /// Every combination.
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..1 << 5).map(|bits: u32| {
+        (0..1 << 8).map(|bits: u32| {
             let on = |bit: u32| bits >> bit & 1 == 1;
             Self {
                 live_tags: on(0),
@@ -98,6 +122,9 @@ impl Switches {
                 put_clears_last_output: on(2),
                 resumes_without_output: on(3),
                 shows_output_times: on(4),
+                tests_while_running: on(5),
+                tests_with_identity: on(6),
+                write_needs_role: on(7),
             }
         })
     }

@@ -17,6 +17,8 @@ pub(super) struct Run {
     pub ended: Option<u64>,
     /// How far each output is behind the clock.
     pub lags: BTreeMap<String, u64>,
+    /// It takes events, so its outputs move on, but none of them arrives.
+    pub loses_events: bool,
 }
 
 impl Run {
@@ -52,7 +54,8 @@ pub(super) fn delivery(runs: &[Run], now: u64) -> Delivery {
     let mut ranges = BTreeMap::<&str, Vec<(u64, u64)>>::new();
     for run in runs {
         for output in run.lags.keys() {
-            ranges.entry(output).or_default().extend(run.reached(output, now).map(|until| (run.from, until)));
+            let until = run.reached(output, now).filter(|_| !run.loses_events).unwrap_or(run.from);
+            ranges.entry(output).or_default().push((run.from, until));
         }
     }
     let mut delivery = Delivery::default();
@@ -83,6 +86,7 @@ mod tests {
             writes_from,
             ended,
             lags: [("fast".into(), 100), ("slow".into(), 500)].into(),
+            loses_events: false,
         };
         // At 2000 the fast output stands at 1900 and the slow one at 1500.
         let restarted_from = |from| delivery(&[run(1000, 1000, Some(2000)), run(from, 2300, None)], 4000);

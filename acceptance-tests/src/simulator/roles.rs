@@ -1,0 +1,122 @@
+//! The routes of `Microsoft.Authorization`, after its REST specification for 2022-04-01.
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::access::Grant;
+use super::http::{Outcome, Request, Response};
+use super::{Azure, SUBSCRIPTION};
+
+/// Some built-in roles, with the ids that Microsoft's documentation gives.
+const DEFINITIONS: [(&str, &str); 4] = [
+    ("Azure Event Hubs Data Receiver", "a638d3c7-ab3a-418d-83e6-5f17a39d4fde"),
+    ("Azure Event Hubs Data Sender", "2b629674-e913-4c01-ae53-ef4638d8f975"),
+    ("Storage Blob Data Contributor", "ba92f5b4-2d11-453d-a403-e96b0029c9fe"),
+    ("Storage Blob Data Owner", "b7e6dc6d-f1e8-4753-8033-0f276bb0955b"),
+];
+
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub name: String,
+    /// In lower case.
+    pub scope: String,
+    pub principal: String,
+    /// The definition's GUID.
+    pub role: String,
+    pub made_at: Instant,
+}
+
+fn definition_id(guid: &str) -> String {
+    format!("/subscriptions/{SUBSCRIPTION}/providers/Microsoft.Authorization/roleDefinitions/{guid}")
+}
+
+impl Assignment {
+    pub(super) fn show(&self) -> Value {
+        json!({
+            "id": format!("{}/providers/Microsoft.Authorization/roleAssignments/{}", self.scope, self.name),
+            "name": self.name,
+            "properties": { "scope": self.scope, "principalId": self.principal, "roleDefinitionId": definition_id(&self.role) },
+        })
+    }
+}
+
+impl Azure {
+    pub(super) fn grants(&self) -> Vec<Grant> {
+        let grant = |assignment: &Assignment| Grant {
+            principal: assignment.principal.clone(),
+            scope: assignment.scope.clone(),
+            works_from: assignment.made_at + self.settings.role_delay.unwrap_or_default(),
+        };
+        self.assignments.iter().map(grant).collect()
+    }
+
+    /// `below` is what follows the provider's name in the path.
+    pub(super) fn authorization(&mut self, scope: &str, below: &[&str], request: &Request) -> Outcome {
+        let filter = request.query("$filter").unwrap_or_default();
+        let listed = |items: Value| Ok(Response::ok(json!({ "value": items })));
+        let is_named =
+            |assignment: &Assignment| assignment.scope == scope && below.get(1) == Some(&assignment.name.as_str());
+        match (request.method.as_str(), below) {
+            _ if scope.contains("wrong") => {
+                Err(Response::arm_error(404, "ResourceNotFound", "The scope was not found."))
+            }
+            ("GET", ["roledefinitions"]) => {
+                let found = DEFINITIONS
+                    .iter()
+                    .filter(|(name, _)| filter.eq_ignore_ascii_case(&format!("roleName eq '{name}'")));
+                listed(found.map(|(name, guid)| json!({ "id": definition_id(guid), "name": guid, "properties": { "roleName": name } })).collect())
+            }
+            ("GET", ["roledefinitions", guid]) if DEFINITIONS.iter().any(|(_, own)| own == guid) => {
+                Ok(Response::ok(json!({ "id": definition_id(guid), "name": guid })))
+            }
+            ("GET", ["roledefinitions", _]) => {
+                Err(Response::arm_error(404, "RoleDefinitionDoesNotExist", "There is no such role."))
+            }
+            ("GET", ["permissions"]) => {
+                let of_contributor = ["Microsoft.Authorization/*/Delete", "Microsoft.Authorization/*/Write"];
+                listed(
+                    json!([{ "actions": ["*"], "notActions": if self.settings.may_assign_roles { &[][..] } else { &of_contributor } }]),
+                )
+            }
+            ("GET", ["roleassignments"]) => {
+                let related = |own: &&Assignment| scope.starts_with(&own.scope) || own.scope.starts_with(scope);
+                let own = self.assignments.iter().filter(|own| filter == format!("principalId eq '{}'", own.principal));
+                listed(own.filter(related).map(Assignment::show).collect())
+            }
+            ("PUT" | "DELETE", ["roleassignments", _]) if !self.settings.may_assign_roles => {
+                Err(Response::injected(403))
+            }
+            ("PUT", ["roleassignments", name]) => {
+                let properties = &request.json()["properties"];
+                let text = |name: &str| properties[name].as_str().unwrap_or_default().to_string();
+                let role = text("roleDefinitionId").rsplit('/').next().unwrap_or_default().into();
+                let new = Assignment {
+                    name: name.to_string(),
+                    scope: scope.into(),
+                    principal: text("principalId"),
+                    role,
+                    made_at: Instant::now(),
+                };
+                match self
+                    .assignments
+                    .iter()
+                    .find(|own| (&own.scope, &own.principal, &own.role) == (&new.scope, &new.principal, &new.role))
+                {
+                    Some(own) if is_named(own) => Ok(Response::new(201, own.show())),
+                    Some(_) => {
+                        Err(Response::arm_error(409, "RoleAssignmentExists", "The role assignment already exists."))
+                    }
+                    None => {
+                        self.assignments.push(new.clone());
+                        Ok(Response::new(201, new.show()))
+                    }
+                }
+            }
+            ("DELETE", ["roleassignments", _]) => {
+                let removed = self.assignments.extract_if(.., |own| is_named(own)).next();
+                Ok(removed.map_or(Response::new(204, Value::Null), |removed| Response::ok(removed.show())))
+            }
+            _ => Err(Response::arm_error(404, "InvalidResourceType", "The resource type could not be found.")),
+        }
+    }
+}
