@@ -7,14 +7,15 @@ use crate::job_rig::{Rig, blob};
 #[test]
 fn kusto_postgresql_delta_and_raw_are_written_as_arm_has_them() {
     let mut rig = Rig::running();
+    rig.job["identity"] = json!({ "type": "SystemAssigned" });
     rig.job["outputs"]["explorer"] = json!({ "kusto": { "cluster": "https://c", "database": "d", "table": "t" } });
-    rig.job["outputs"]["pg"] =
+    rig.job["outputs"]["pgs"] =
         json!({ "postgresql": { "server": "s", "database": "d", "table": "t", "user": "u", "password": "secret-pg" } });
     rig.job["outputs"]["archive"]["serialization"] =
         json!({ "type": "Delta", "delta_table_path": "t", "partition_columns": ["day"] });
     let source = |properties| json!({ "datasource": { "type": "Microsoft.Future/things", "properties": properties } });
     let secrets = json!({ "datasource": { "properties": { "apiKey": "secret-raw" } } });
-    rig.job["outputs"]["next ü#1"] =
+    rig.job["outputs"]["next"] =
         json!({ "raw": { "json": source(json!({ "size": 1 })).to_string(), "secrets_json": secrets.to_string() } });
     rig.apply().lacks("secret-");
 
@@ -26,20 +27,20 @@ fn kusto_postgresql_delta_and_raw_are_written_as_arm_has_them() {
         sent("explorer")["datasource"],
         json!({ "type": "Microsoft.Kusto/clusters/databases", "properties": kusto })
     );
-    assert_eq!(sent("pg")["datasource"]["type"], "Microsoft.DBForPostgreSQL/servers/databases");
+    assert_eq!(sent("pgs")["datasource"]["type"], "Microsoft.DBForPostgreSQL/servers/databases");
     assert_eq!(
         sent("archive")["serialization"],
         json!({ "type": "Delta", "properties": { "deltaTablePath": "t", "partitionColumns": ["day"] } })
     );
-    assert_eq!(sent("next ü#1"), source(json!({ "size": 1, "apiKey": "secret-raw" })));
+    assert_eq!(sent("next"), source(json!({ "size": 1, "apiKey": "secret-raw" })));
     rig.tf().assert_settled();
 
-    rig.azure().job("job").child("outputs", "next ü#1").unwrap()["datasource"]["properties"]["size"] = 2.into();
-    rig.job["outputs"]["pg"] = blob();
+    rig.azure().job("job").child("outputs", "next").unwrap()["datasource"]["properties"]["size"] = 2.into();
+    rig.job["outputs"]["pgs"] = blob();
     rig.job["outputs"].as_object_mut().unwrap().remove("explorer");
-    rig.apply().says(r#"outputs["next ü#1"], outputs["pg"], outputs["explorer"]"#);
+    rig.apply().says(r#"outputs["next"], outputs["pgs"], outputs["explorer"]"#);
     assert!(rig.live().child("outputs", "explorer").is_none());
-    assert_eq!(rig.live().child("outputs", "pg").unwrap()["datasource"]["properties"]["server"], Value::Null);
+    assert_eq!(rig.live().child("outputs", "pgs").unwrap()["datasource"]["properties"]["server"], Value::Null);
     rig.tf().assert_settled();
 }
 
@@ -90,8 +91,7 @@ fn identity_storage_and_cluster_come_and_go() {
     rig.tf().assert_settled();
 
     rig.job["stream_analytics_cluster_id"] = Value::Null;
-    rig.job["identity"] =
-        json!({ "type": "UserAssigned", "identity_ids": ["/subscriptions/s/resourceGroups/g/providers/x/ids/a"] });
+    rig.job["identity"] = json!({ "type": "UserAssigned", "identity_ids": ["/subscriptions/s/resourceGroups/g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/a"] });
     rig.apply();
     rig.tf().assert_settled();
 

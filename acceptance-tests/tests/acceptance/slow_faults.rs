@@ -56,10 +56,10 @@ async fn a_write_whose_answer_was_lost_is_undone_though_its_retries_were_refused
     for status in [429, 400] {
         let world = World::new(Switches::default()).await;
         let (before, mut new) = (world.job().definition(), world.old.clone());
-        new["outputs"]["a"]["blob"]["storage_account_key"] = "secret-rotated".into();
+        new["outputs"]["out-a"]["blob"]["storage_account_key"] = "secret-rotated".into();
         let refusals =
-            Fault { times: if status == 429 { 9 } else { 1 }, ..Fault::once("outputs/a", Effect::Status(status)) };
-        world.simulator.azure().faults = vec![Fault::once("outputs/a", Effect::LoseResponse), refusals];
+            Fault { times: if status == 429 { 9 } else { 1 }, ..Fault::once("outputs/out-a", Effect::Status(status)) };
+        world.simulator.azure().faults = vec![Fault::once("outputs/out-a", Effect::LoseResponse), refusals];
         assert!(apply(&world.context("us"), &world.old, &new, &restoring()).await.error.is_some());
         assert_eq!((world.job().state().as_str(), world.job().definition()), ("Running", before));
     }
@@ -81,7 +81,7 @@ async fn restore_goes_on_when_it_meets_the_renewal_of_its_own_marker() {
 
 #[tokio::test(start_paused = true)]
 async fn no_write_is_begun_after_one_was_refused() {
-    let world = World::with(settings(Switches::default()), (100..220).map(|number| format!("out{number}"))).await;
+    let world = World::with(settings(Switches::default()), (100..160).map(|number| format!("out{number}"))).await;
     world.simulator.azure().faults.push(Fault::once("outputs/out101", Effect::Status(400)));
     assert!(
         apply(&world.context("us"), &world.old, &world.with_paths("new"), &Policy::default()).await.error.is_some()
@@ -126,7 +126,7 @@ async fn many_jobs_at_once_stay_within_azures_limits_and_each_starts_as_soon_as_
 async fn another_holder_waits_for_the_expiry_and_a_live_holder_renews_it() {
     let world = World::new(Switches::default()).await;
     let (new, policy, began) = (world.with_paths("new"), Policy::default(), Instant::now());
-    world.simulator.azure().faults.push(Fault::once("outputs/a", Effect::Hold));
+    world.simulator.azure().faults.push(Fault::once("outputs/out-a", Effect::Hold));
     let (us, killed_after) = (world.context("us"), Duration::from_secs(1000));
     let ours = timeout(killed_after, apply(&us, &world.old, &new, &policy));
     let theirs = async {
@@ -143,9 +143,9 @@ async fn another_holder_waits_for_the_expiry_and_a_live_holder_renews_it() {
 async fn half_a_change_from_a_killed_apply_is_neither_started_nor_kept() {
     let world = World::new(Switches::default()).await;
     let (old, mut new, cx) = (world.job().definition(), world.with_paths("new"), world.context("us"));
-    new["outputs"]["a"]["blob"]["storage_account_key"] = "secret-rotated".into();
+    new["outputs"]["out-a"]["blob"]["storage_account_key"] = "secret-rotated".into();
     world.simulator.azure().faults =
-        vec![Fault::once("outputs/a", Effect::Hold), Fault::always("outputs/d", Effect::Status(400))];
+        vec![Fault::once("outputs/out-a", Effect::Hold), Fault::always("outputs/out-d", Effect::Status(400))];
     assert!(timeout(Duration::from_secs(10), apply(&cx, &world.old, &new, &restoring())).await.is_err());
 
     let error = apply(&cx, &world.old, &new, &restoring()).await.error.unwrap();
@@ -168,7 +168,7 @@ async fn a_long_outage_is_waited_out_for_a_job_that_must_run_and_an_endless_one_
         let world = World::new(Switches::default()).await;
         let (new, cx, simulator, policy) =
             (world.with_paths("new"), world.context("us"), &world.simulator, restoring());
-        simulator.azure().faults.push(Fault::once("outputs/a", Effect::Hold));
+        simulator.azure().faults.push(Fault::once("outputs/out-a", Effect::Hold));
         let outage = async {
             simulator.held().await;
             simulator.azure().faults.push(Fault::always("", Effect::Status(503)));

@@ -77,7 +77,7 @@ impl Scenario {
     async fn world(self, switches: Switches) -> World {
         // A job that reads a long window has events to write, and has written none.
         let warm_up = Duration::from_secs(if self == Self::NoOutputYet { 3600 } else { 0 });
-        World::with(Settings { warm_up, ..settings(switches) }, ["a", "b"].map(String::from)).await
+        World::with(Settings { warm_up, ..settings(switches) }, ["out-a", "out-b"].map(String::from)).await
     }
 
     fn change(self, old: &Value) -> Value {
@@ -88,12 +88,12 @@ impl Scenario {
             return new;
         }
         new["transformation_query"] = "SELECT 2 FROM hub".into();
-        new["outputs"]["a"]["blob"]["storage_account_key"] = "secret-rotated".into();
+        new["outputs"]["out-a"]["blob"]["storage_account_key"] = "secret-rotated".into();
         if self == Self::WholeJob {
             new["identity"] = Value::Null;
         } else if self == Self::OneOfEachWrite {
             new["data_locale"] = "de-DE".into();
-            new["outputs"]["e"] = new["outputs"].as_object_mut().unwrap().remove("b").unwrap();
+            new["outputs"]["out-e"] = new["outputs"].as_object_mut().unwrap().remove("out-b").unwrap();
         }
         new
     }
@@ -155,17 +155,18 @@ async fn one_case(
     assert_safe(&job, |definition| whole.contains(&definition), case);
     if let Some(Applied { state, error }) = &applied {
         let key =
-            job.child("outputs", "a").unwrap()["datasource"]["properties"]["storageAccounts"][0]["accountKey"].clone();
+            job.child("outputs", "out-a").unwrap()["datasource"]["properties"]["storageAccounts"][0]["accountKey"]
+                .clone();
         assert_eq!(
             (
-                &state["outputs"]["a"]["blob"]["storage_account_key"],
+                &state["outputs"]["out-a"]["blob"]["storage_account_key"],
                 &state["transformation_query"],
                 &state["data_locale"]
             ),
             (&key, &job.query().into(), &job.document["properties"]["dataLocale"]),
             "state is untrue: {error:?}: {case}"
         );
-        for name in ["b", "e"] {
+        for name in ["out-b", "out-e"] {
             assert_eq!(
                 state["outputs"][name].is_object(),
                 job.child("outputs", name).is_some(),
@@ -199,7 +200,7 @@ async fn one_case(
 }
 
 fn paths(definition: &Value) -> [Value; 4] {
-    ["a", "b", "c", "d"]
+    ["out-a", "out-b", "out-c", "out-d"]
         .map(|name| definition[format!("outputs/{name}")]["datasource"]["properties"]["pathPattern"].clone())
 }
 
@@ -222,7 +223,7 @@ async fn two_applies(switches: Switches, rival: Rival, offset: u64, mishap: Opti
         }
         attributes
     };
-    let [(old_one, one), (old_two, two)] = [("one", ["a", "b"]), ("two", ["c", "d"])]
+    let [(old_one, one), (old_two, two)] = [("one", ["out-a", "out-b"]), ("two", ["out-c", "out-d"])]
         .map(|(path, outputs)| (owning(world.old.clone(), outputs), owning(world.with_paths(path), outputs)));
     let rivals_context =
         || Context { holder: if rival == Rival::Copy { "us" } else { "them" }.into(), ..world.context("them") };

@@ -47,7 +47,7 @@ pub fn settings(switches: Switches) -> Settings {
 
 impl World {
     pub async fn new(switches: Switches) -> Self {
-        Self::with(settings(switches), ["a", "b", "c", "d"].map(String::from)).await
+        Self::with(settings(switches), ["out-a", "out-b", "out-c", "out-d"].map(String::from)).await
     }
 
     pub async fn with(settings: Settings, outputs: impl IntoIterator<Item = String>) -> Self {
@@ -59,6 +59,7 @@ impl World {
             world.old[field.name] = field.default();
         }
         world.old["inputs"]["hub"]["eventhub"]["authentication_mode"] = "ConnectionString".into();
+        world.old["transformation_query"] = "SELECT 1 FROM hub".into();
         world.old["identity"] = json!({ "type": "SystemAssigned" });
         let mut output = blob();
         output["blob"]["blob_write_mode"] = "Append".into();

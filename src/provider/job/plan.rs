@@ -2,6 +2,7 @@
 
 use super::memory::Memory;
 use super::schema::JobModel;
+use super::values;
 use crate::plugin::{Attr, Call, Diagnostic, Plan, Result};
 use crate::provider::config::Sluice;
 use crate::stream_analytics::rollout::plan::{self, RolloutPlan};
@@ -9,7 +10,7 @@ use crate::stream_analytics::rollout::{MarkerSeen, Policy, Status};
 use crate::stream_analytics::schema::field::Class;
 use crate::stream_analytics::schema::job::{IDENTITY, IDENTITY_TYPE, PRINCIPAL_ID, TENANT_ID};
 use crate::stream_analytics::spec::change::Change;
-use crate::stream_analytics::spec::{ChildId, Spec, secrets};
+use crate::stream_analytics::spec::{ChildId, Spec, limits, secrets};
 use crate::stream_analytics::{Error, JobId, Refusal, StopReason};
 use crate::text::list;
 
@@ -46,7 +47,10 @@ pub fn refused(refusal: Refusal) -> Diagnostic {
 
 pub fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
     let new = target(&plan.planned, &plan.config);
-    let Some(prior) = &plan.prior else { return plan::require_creatable(&new).map_err(refused) };
+    let Some(prior) = &plan.prior else {
+        require_within_limits(call, &Spec::default(), &new)?;
+        return plan::require_creatable(&new).map_err(refused);
+    };
     let (memory, id) = (call.private.get::<Memory>()?, prior.id()?);
     if memory.adopting {
         let detail = "A job that was imported or moved must be read first. Plan without -refresh=false, and with a \
@@ -54,6 +58,7 @@ pub fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
         return Err(Diagnostic::error("The job has not been read yet", detail));
     }
     let (old, let_go) = memory.without_unclaimed(prior.spec(), &new);
+    require_within_limits(call, &old, &new)?;
     let replacing = Change::between(&old, &new).attributes(Class::Replace);
     if !replacing.is_empty() {
         plan.replace = replacing.iter().map(|attribute| attribute.to_string().as_str().into()).collect();
@@ -83,6 +88,16 @@ pub fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
         call.report(notice);
     }
     Ok(())
+}
+
+/// Reports every problem, and fails if there is one.
+fn require_within_limits(call: &mut Call<Sluice>, old: &Spec, new: &Spec) -> Result<()> {
+    let mut problems = limits::check(old, new).into_iter().map(values::invalid);
+    let last = problems.next_back();
+    for problem in problems {
+        call.report(problem);
+    }
+    last.map_or(Ok(()), Err)
 }
 
 fn stop(id: &JobId, rollout: &RolloutPlan, running: bool) -> Option<Diagnostic> {

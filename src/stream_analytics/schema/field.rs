@@ -17,7 +17,10 @@ pub struct Field {
     pub arm: &'static str,
     pub form: Form,
     pub need: Need,
+    /// Holds for every value, and is checked at validation.
     pub rule: Option<Rule>,
+    /// Holds for a value that the job does not have yet, and is checked at plan.
+    pub shape: Option<Shape>,
     pub spelling: Spelling,
     pub class: Class,
 }
@@ -80,6 +83,9 @@ pub enum Rule {
     Text(fn(&str) -> Result<(), String>),
 }
 
+/// One of [`shapes`](super::shapes).
+pub type Shape = fn(&str) -> Result<(), String>;
+
 /// Which different values mean the same.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Spelling {
@@ -103,7 +109,17 @@ pub enum Class {
 
 /// An optional attribute whose change stops the job.
 pub const fn field(name: &'static str, form: Form, arm: &'static str, doc: &'static str) -> Field {
-    Field { name, doc, arm, form, need: Need::Optional, rule: None, spelling: Spelling::Exact, class: Class::Stop }
+    Field {
+        name,
+        doc,
+        arm,
+        form,
+        need: Need::Optional,
+        rule: None,
+        shape: None,
+        spelling: Spelling::Exact,
+        class: Class::Stop,
+    }
 }
 
 /// Optional text.
@@ -145,6 +161,10 @@ impl Field {
 
     pub const fn rule(self, rule: Rule) -> Self {
         Self { rule: Some(rule), ..self }
+    }
+
+    pub const fn shape(self, shape: Shape) -> Self {
+        Self { shape: Some(shape), ..self }
     }
 
     pub const fn spelling(self, spelling: Spelling) -> Self {

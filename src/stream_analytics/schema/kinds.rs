@@ -3,7 +3,7 @@
 //! Names, defaults and checks are azurerm's wherever it has the kind.
 
 use super::field::{Field, Form, Named, Need, Rule, Spelling, choice, field, number, required, resource, secret, text};
-use super::rules;
+use super::{rules, shapes};
 
 #[derive(Clone, Copy)]
 pub struct ChildKind {
@@ -74,13 +74,13 @@ impl std::fmt::Debug for ChildKind {
 pub const INPUTS: &[ChildKind] = &[
     kind("eventhub", EVENT_HUB_TYPES, "A stream from an Event Hub.", &[
         NAMESPACE, EVENT_HUB, POLICY_NAME, POLICY_KEY, AUTHENTICATION,
-        text("eventhub_consumer_group_name", "consumerGroupName", "The consumer group. Unset: `$Default`.").spelling(Spelling::UnsetIs("$Default")),
+        text("eventhub_consumer_group_name", "consumerGroupName", "The consumer group. Unset: `$Default`.").shape(shapes::bare_name).spelling(Spelling::UnsetIs("$Default")),
         text("partition_key", "/partitionKey", "The field that the input is partitioned by."),
     ]).role("Stream").serialized(),
     kind("iothub", &["Microsoft.Devices/IotHubs"], "A stream from an IoT Hub.", &[
-        resource("iothub_namespace", "iotHubNamespace", "The IoT Hub."),
-        required("endpoint", "endpoint", "The endpoint, such as `messages/events`."),
-        required("eventhub_consumer_group_name", "consumerGroupName", "The consumer group."),
+        resource("iothub_namespace", "iotHubNamespace", "The IoT Hub.").shape(shapes::bare_name),
+        required("endpoint", "endpoint", "The endpoint, such as `messages/events`.").shape(shapes::no_id),
+        required("eventhub_consumer_group_name", "consumerGroupName", "The consumer group.").shape(shapes::bare_name),
         POLICY_NAME.need(Need::Required), POLICY_KEY,
     ]).role("Stream").serialized(),
     kind("blob", &[BLOB_TYPE], "A stream from Blob Storage.", BLOB).role("Stream").serialized(),
@@ -106,8 +106,8 @@ pub const OUTPUTS: &[ChildKind] = &[
     ]).serialized(),
     kind("cosmosdb", &["Microsoft.Storage/DocumentDB"], "A Cosmos DB container.", &[
         field("cosmosdb_sql_database_id", Form::CosmosDatabase, "", "The database's ARM id.").need(Need::Required).rule(Rule::Text(rules::cosmos_database)),
-        secret("cosmosdb_account_key", "accountKey", "The account's key."),
-        required("container_name", "collectionNamePattern", "The container."),
+        secret("cosmosdb_account_key", "accountKey", "The account's key.").shape(shapes::key),
+        required("container_name", "collectionNamePattern", "The container.").shape(shapes::no_id),
         text("document_id", "documentId", "The field that holds a document's id."),
         PARTITION_KEY, AUTHENTICATION,
     ]),
@@ -115,14 +115,14 @@ pub const OUTPUTS: &[ChildKind] = &[
         NAMESPACE, EVENT_HUB, POLICY_NAME, POLICY_KEY, AUTHENTICATION, PARTITION_KEY, PROPERTY_COLUMNS,
     ]).serialized(),
     kind("function", &["Microsoft.AzureFunction"], "An Azure Function.", &[
-        resource("function_app", "functionAppName", "The function app."),
-        required("function_name", "functionName", "The function."),
-        secret("api_key", "apiKey", "The function's key."),
-        field("batch_max_count", Form::Number, "maxBatchCount", "The most events in a call.").need(Need::Number(100)),
-        field("batch_max_in_bytes", Form::Number, "maxBatchSize", "The most bytes in a call.").need(Need::Number(262_144)),
+        resource("function_app", "functionAppName", "The function app.").shape(shapes::bare_name),
+        required("function_name", "functionName", "The function.").shape(shapes::no_id),
+        secret("api_key", "apiKey", "The function's key.").shape(shapes::key),
+        field("batch_max_count", Form::Number, "maxBatchCount", "The most events in a call.").shape(shapes::count).need(Need::Number(100)),
+        field("batch_max_in_bytes", Form::Number, "maxBatchSize", "The most bytes in a call.").shape(shapes::count).need(Need::Number(262_144)),
     ]),
     kind("kusto", &["Microsoft.Kusto/clusters/databases"], "An Azure Data Explorer table.", &[
-        required("cluster", "cluster", "The cluster's URL."),
+        required("cluster", "cluster", "The cluster's URL.").shape(shapes::https_url),
         DATABASE, TABLE, AUTHENTICATION.need(Need::Text("Msi")),
     ]),
     kind("mssql", &[SQL_TYPE], "A SQL Database table.", &[
@@ -141,20 +141,20 @@ pub const OUTPUTS: &[ChildKind] = &[
         text("token_user_display_name", "tokenUserDisplayName", "That user's display name."),
     ]).seeds(&[("authenticationMode", "Msi"), ("refreshToken", "someRefreshToken")]),
     kind("servicebus_queue", &["Microsoft.ServiceBus/Queue"], "A Service Bus queue.", &[
-        NAMESPACE, resource("queue_name", "queueName", "The queue."),
+        NAMESPACE, resource("queue_name", "queueName", "The queue.").shape(shapes::no_id),
         POLICY_NAME, POLICY_KEY, AUTHENTICATION, PROPERTY_COLUMNS, SYSTEM_COLUMNS,
     ]).serialized(),
     kind("servicebus_topic", &["Microsoft.ServiceBus/Topic"], "A Service Bus topic.", &[
-        NAMESPACE, resource("topic_name", "topicName", "The topic."),
+        NAMESPACE, resource("topic_name", "topicName", "The topic.").shape(shapes::no_id),
         POLICY_NAME, POLICY_KEY, AUTHENTICATION, PROPERTY_COLUMNS, SYSTEM_COLUMNS,
     ]).serialized(),
     kind("synapse", &["Microsoft.Sql/Server/DataWarehouse"], "A Synapse Analytics table.", &[
         SERVER, DATABASE, TABLE, USER.need(Need::Required), PASSWORD,
     ]),
     kind("table", &["Microsoft.Storage/Table"], "Table Storage.", &[
-        resource("storage_account_name", "accountName", "The storage account."),
-        secret("storage_account_key", "accountKey", "The account's key."),
-        TABLE, PARTITION_KEY.need(Need::Required),
+        resource("storage_account_name", "accountName", "The storage account.").shape(shapes::storage_account),
+        secret("storage_account_key", "accountKey", "The account's key.").shape(shapes::key),
+        TABLE.shape(shapes::storage_table), PARTITION_KEY.need(Need::Required),
         required("row_key", "rowKey", "The column that holds the row key."),
         number("batch_size", "batchSize", 1, 100, "The rows in a write.").need(Need::Required),
         field("columns_to_remove", Form::List, "columnsToRemove", "Columns that are not written."),
@@ -184,28 +184,36 @@ pub const AUTHENTICATION: Field =
     choice("authentication_mode", "authenticationMode", &["ConnectionString", "Msi"], "`Msi` uses the job's identity.")
         .need(Need::Text("ConnectionString"));
 
-const ACCOUNT: Field = resource("storage_account_name", "storageAccounts/0/accountName", "The storage account.");
-const ACCOUNT_KEY: Field = secret("storage_account_key", "storageAccounts/0/accountKey", "The account's key.");
-const CONTAINER: Field = required("storage_container_name", "container", "The container.");
-const PATH_PATTERN: Field =
-    text("path_pattern", "pathPattern", "The path, with `{date}` and `{time}`.").need(Need::Required);
-const DATE_FORMAT: Field = required("date_format", "dateFormat", "The format of `{date}`.");
-const TIME_FORMAT: Field = required("time_format", "timeFormat", "The format of `{time}`.");
+const ACCOUNT: Field = resource("storage_account_name", "storageAccounts/0/accountName", "The storage account.")
+    .shape(shapes::storage_account);
+const ACCOUNT_KEY: Field =
+    secret("storage_account_key", "storageAccounts/0/accountKey", "The account's key.").shape(shapes::key);
+const CONTAINER: Field = required("storage_container_name", "container", "The container.").shape(shapes::container);
+const PATH_PATTERN: Field = text("path_pattern", "pathPattern", "The path, with `{date}` and `{time}`.")
+    .shape(shapes::path_pattern)
+    .need(Need::Required);
+const DATE_FORMAT: Field =
+    required("date_format", "dateFormat", "The format of `{date}`.").shape(shapes::date_or_time_format);
+const TIME_FORMAT: Field =
+    required("time_format", "timeFormat", "The format of `{time}`.").shape(shapes::date_or_time_format);
 const BLOB: &[Field] = &[ACCOUNT, ACCOUNT_KEY, CONTAINER, PATH_PATTERN, DATE_FORMAT, TIME_FORMAT, AUTHENTICATION];
 
-const NAMESPACE: Field = resource("servicebus_namespace", "serviceBusNamespace", "The namespace.");
-const EVENT_HUB: Field = resource("eventhub_name", "eventHubName", "The Event Hub.");
-const POLICY_NAME: Field =
-    required("shared_access_policy_name", "sharedAccessPolicyName", "The access policy.").need(Need::UnlessMsi);
-const POLICY_KEY: Field = secret("shared_access_policy_key", "sharedAccessPolicyKey", "The policy's key.");
+const NAMESPACE: Field =
+    resource("servicebus_namespace", "serviceBusNamespace", "The namespace.").shape(shapes::bare_name);
+const EVENT_HUB: Field = resource("eventhub_name", "eventHubName", "The Event Hub.").shape(shapes::bare_name);
+const POLICY_NAME: Field = required("shared_access_policy_name", "sharedAccessPolicyName", "The access policy.")
+    .shape(shapes::bare_name)
+    .need(Need::UnlessMsi);
+const POLICY_KEY: Field =
+    secret("shared_access_policy_key", "sharedAccessPolicyKey", "The policy's key.").shape(shapes::key);
 const PARTITION_KEY: Field = text("partition_key", "partitionKey", "The column that holds the partition key.");
 const PROPERTY_COLUMNS: Field =
     field("property_columns", Form::List, "propertyColumns", "Columns sent as message properties.");
 const SYSTEM_COLUMNS: Field =
     field("system_property_columns", Form::Map, "systemPropertyColumns", "The column for each system property.");
 
-const SERVER: Field = resource("server", "server", "The server.");
-const DATABASE: Field = required("database", "database", "The database.");
+const SERVER: Field = resource("server", "server", "The server.").shape(shapes::no_id);
+const DATABASE: Field = required("database", "database", "The database.").shape(shapes::no_id);
 const TABLE: Field = required("table", "table", "The table.");
 const USER: Field = required("user", "user", "The user.").need(Need::UnlessMsi);
 const PASSWORD: Field = secret("password", "password", "The user's password.");
@@ -248,11 +256,11 @@ pub const OUTPUT_SERIALIZATION: Field =
 #[rustfmt::skip]
 pub const REFRESH_TYPE: Field = choice("refresh_type", "refreshType", &["Static", "RefreshPeriodicallyWithFull", "RefreshPeriodicallyWithDelta"], "How the data is refreshed.").need(Need::Required);
 #[rustfmt::skip]
-pub const REFRESH_INTERVAL: Field = text("refresh_interval_duration", "refreshRate", "How often, as `hh:mm:ss`.").rule(Rule::Text(rules::timespan)).spelling(NO_TIME);
+pub const REFRESH_INTERVAL: Field = text("refresh_interval_duration", "refreshRate", "How often, as `hh:mm:ss`.").shape(shapes::time_of_day).rule(Rule::Text(rules::timespan)).spelling(NO_TIME);
 #[rustfmt::skip]
 pub const DELTA_QUERY: Field = text("delta_snapshot_query", "deltaSnapshotQuery", "The query for what has changed.");
 #[rustfmt::skip]
-pub const BATCH_WAIT: Field = text("batch_max_wait_time", "/timeWindow", "The longest wait for a batch, as `hh:mm:ss`. Parquet needs it.").rule(Rule::Text(rules::timespan)).spelling(NO_TIME);
+pub const BATCH_WAIT: Field = text("batch_max_wait_time", "/timeWindow", "The longest wait for a batch, as `hh:mm:ss`. Parquet needs it.").shape(shapes::time_of_day).rule(Rule::Text(rules::timespan)).spelling(NO_TIME);
 #[rustfmt::skip]
 pub const BATCH_ROWS: Field = number("batch_min_rows", "/sizeWindow", 0, 1_000_000, "The rows in a batch. Parquet needs it.").spelling(Spelling::UnsetIs("0"));
 #[rustfmt::skip]

@@ -8,3 +8,4 @@ pub mod field;
 pub mod job;
 pub mod kinds;
 pub mod rules;
+pub mod shapes;

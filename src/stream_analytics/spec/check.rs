@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::job::{Child, ChildId, Definition};
+use super::job::{Attribute, Child, ChildId, Definition};
 use super::value::Value;
 use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::{Field, Form, Named, Need};
@@ -32,11 +32,19 @@ impl Place {
         Self::of(&id.family).then(Segment::Key(id.name.clone()))
     }
 
+    pub fn of_attribute(attribute: &Attribute) -> Self {
+        match attribute {
+            Attribute::Setting(field) => Self::of(*field),
+            Attribute::Family(family) => Self::of(family),
+            Attribute::Child(id) => Self::of_child(id),
+        }
+    }
+
     pub fn at(&self, named: &impl Named) -> Self {
         self.then(Segment::Name(named.name().into()))
     }
 
-    fn then(&self, segment: Segment) -> Self {
+    pub(super) fn then(&self, segment: Segment) -> Self {
         Self(self.0.iter().cloned().chain([segment]).collect())
     }
 }

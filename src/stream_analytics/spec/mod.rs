@@ -4,6 +4,7 @@ pub mod change;
 pub mod check;
 pub mod compare;
 mod job;
+pub mod limits;
 pub mod rebase;
 pub mod secrets;
 #[cfg(test)]

@@ -1,0 +1,123 @@
+//! What Azure is documented to refuse. A value that the job already has is never refused, so these checks need the old
+//! spec, and run at plan.
+
+use super::check::{Place, Problem, Segment};
+use super::compare::differs;
+use super::job::{Attribute, Spec};
+use super::value::Value;
+use crate::stream_analytics::schema::family::Family;
+use crate::stream_analytics::schema::field::{Field, Form};
+use crate::stream_analytics::schema::job::{self, IDENTITY, SKU, STORAGE_ACCOUNT, STREAMING_UNITS, TAGS};
+use crate::stream_analytics::schema::kinds::AUTHENTICATION;
+use crate::stream_analytics::schema::shapes;
+
+const MOST_TAGS: usize = 50;
+/// Of each family.
+const MOST_CHILDREN: usize = 60;
+
+#[derive(Default)]
+struct Problems(Vec<Problem>);
+
+/// For a new job, `old` is empty.
+pub fn check(old: &Spec, new: &Spec) -> Vec<Problem> {
+    let mut problems = Problems::default();
+    problems.fields(job::FIELDS, &Place::default(), &old.settings, &new.settings);
+    problems.units(old, new);
+    problems.tags(&old[&TAGS], &new[&TAGS]);
+    problems.identity(old, new);
+    for family in Family::ALL {
+        let count = new.family(family).count();
+        if count > MOST_CHILDREN.max(old.family(family).count()) {
+            problems.add(
+                Place::of(&family),
+                Err(format!("has {count} entries; a job can have {MOST_CHILDREN}, so split it")),
+            );
+        }
+    }
+    for (id, child) in &new.children {
+        if !old.children.contains_key(id) {
+            problems.add(
+                Place::of_child(id),
+                shapes::name(&id.name).map_err(|text| format!("has a bad name, which {text}")),
+            );
+        }
+        if let Some(child) = child.definition() {
+            let before = old.definition(id).filter(|before| before.kind == child.kind).map(|before| &before.values);
+            problems.fields(
+                child.kind.fields,
+                &Place::of_child(id).at(child.kind),
+                before.unwrap_or(&Value::Unset),
+                &child.values,
+            );
+        }
+    }
+    problems.0
+}
+
+/// The parts of `spec` that sign in with the job's identity.
+pub fn identity_users(spec: &Spec) -> Vec<Attribute> {
+    let uses_it = |values: &Value| values[&AUTHENTICATION].is("Msi");
+    let children = spec.children.iter().filter(|(_, child)| child.definition().is_some_and(|own| uses_it(&own.values)));
+    let account = Some(Attribute::Setting(&STORAGE_ACCOUNT)).filter(|_| uses_it(&spec[&STORAGE_ACCOUNT]));
+    account.into_iter().chain(children.map(|(id, _)| Attribute::Child(id.clone()))).collect()
+}
+
+impl Problems {
+    fn add(&mut self, place: Place, verdict: Result<(), String>) {
+        self.0.extend(verdict.err().map(|text| Problem { place, text }));
+    }
+
+    fn fields(&mut self, fields: &[Field], place: &Place, old: &Value, new: &Value) {
+        for field in fields {
+            let is_new = differs(field, old, new) || (field.is_secret() && old.is_unset());
+            match (field.form, field.shape) {
+                (Form::Object(nested), _) => self.fields(nested, &place.at(field), &old[field], &new[field]),
+                (_, Some(shape)) if is_new => {
+                    let value = if field.is_secret() { new.secret(field) } else { &new[field] };
+                    let added = value.items().iter().filter(|item| !old[field].items().contains(item));
+                    for value in [value].into_iter().chain(added) {
+                        let text = value.text().map(String::from).or(value.number().map(|number| number.to_string()));
+                        self.add(
+                            place.at(field),
+                            text.filter(|text| !text.is_empty()).map_or(Ok(()), |text| shape(&text)),
+                        );
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn units(&mut self, old: &Spec, new: &Spec) {
+        let is_new = [&STREAMING_UNITS, &SKU].iter().any(|field| differs(field, &old.settings, &new.settings));
+        if let (true, Some(units), Some(sku)) = (is_new, new[&STREAMING_UNITS].number(), new[&SKU].text()) {
+            self.add(Place::of(&STREAMING_UNITS), shapes::streaming_units(units, sku));
+        }
+    }
+
+    fn tags(&mut self, old: &Value, new: &Value) {
+        let count = new.entries().count();
+        if count > MOST_TAGS {
+            self.add(
+                Place::of(&TAGS),
+                Err(format!("has {count} entries; Azure allows {MOST_TAGS}, and Sluice's marker needs one")),
+            );
+        }
+        for (name, value) in new.entries().filter(|(name, value)| old.get(name) != *value) {
+            self.add(
+                Place::of(&TAGS).then(Segment::Key(name.clone())),
+                shapes::tag(name, value.text().unwrap_or_default()),
+            );
+        }
+    }
+
+    fn identity(&mut self, old: &Spec, new: &Spec) {
+        let had_none_either = if old[&IDENTITY].is_unset() { identity_users(old) } else { Vec::new() };
+        for user in
+            identity_users(new).iter().filter(|user| new[&IDENTITY].is_unset() && !had_none_either.contains(user))
+        {
+            let problem = "has authentication_mode Msi, but the job has no identity; add identity = { type = \"SystemAssigned\" }";
+            self.add(Place::of_attribute(user), Err(problem.into()));
+        }
+    }
+}
