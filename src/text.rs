@@ -61,3 +61,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 pub fn list<T: ToString>(items: &[T]) -> String {
     items.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
 }
+
+/// The items, each on an indented line. Terraform does not wrap those.
+pub fn lines<T: ToString>(items: &[T]) -> String {
+    items.iter().map(|item| format!("  {}", item.to_string())).collect::<Vec<_>>().join("\n")
+}

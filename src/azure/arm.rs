@@ -21,6 +21,8 @@ use super::{credentials, http};
 use crate::settings::Settings;
 use crate::text::with_causes;
 
+const MOST_PAGES: usize = 1000;
+
 /// Its clones share one [pace](super::pace).
 #[derive(Clone)]
 pub struct Arm {
@@ -168,9 +170,25 @@ impl Arm {
         })
     }
 
+    /// The items of a list, from all its pages.
+    pub async fn list(&self, mut url: Url) -> Result<Vec<Value>, Error> {
+        let mut items = Vec::new();
+        for _ in 0..MOST_PAGES {
+            let page = self.send(Request::new(Method::Get, url)).await?.body;
+            items.extend(page["value"].as_array().into_iter().flatten().cloned());
+            let Some(link) = page["nextLink"].as_str().filter(|link| !link.is_empty()) else { return Ok(items) };
+            url = self.follow(link)?;
+        }
+        Err(Error::NoAnswer(format!("the list has more than {MOST_PAGES} pages")))
+    }
+
+    fn follow(&self, link: &str) -> Result<Url, Error> {
+        self.endpoint.join(link).map_err(|_| Error::ForeignHost("a malformed URL".into()))
+    }
+
     /// The operation's result, or `None` while it goes on. One that fails may have done part of its work.
     pub async fn poll(&self, operation: &mut Operation) -> Result<Option<Value>, Error> {
-        let url = self.endpoint.join(&operation.link).map_err(|_| Error::ForeignHost("a malformed URL".into()))?;
+        let url = self.follow(&operation.link)?;
         let request = Request { priority: Priority::Poll, ..Request::new(Method::Get, url) };
         let reply = self.send(request).await.map_err(Error::in_doubt)?;
         match reply.body["status"].as_str().unwrap_or_default().to_lowercase().as_str() {

@@ -20,10 +20,20 @@ pub enum Error {
     InDoubt(Box<Error>),
 }
 
+/// ARM wraps its errors in `error`, Stream Analytics does not.
+fn unwrapped(body: &Value) -> &Value {
+    body.get("error").filter(|error| error.is_object()).unwrap_or(body)
+}
+
 impl Error {
-    /// Reads both shapes: ARM wraps its errors in `error`, Stream Analytics does not.
     pub fn from_body(status: u16, body: &Value) -> Self {
-        let error = body.get("error").filter(|error| error.is_object()).unwrap_or(body);
+        let code = unwrapped(body)["code"].as_str().unwrap_or("Error").into();
+        Self::Answered { status, code, message: Self::reason(body) }
+    }
+
+    /// The message of the error in `body`, with its details.
+    pub fn reason(body: &Value) -> String {
+        let error = unwrapped(body);
         let mut message = error["message"].as_str().unwrap_or("no reason given").to_string();
         let details = error["details"].as_array().map_or(std::slice::from_ref(&error["details"]), Vec::as_slice);
         for detail in details.iter().filter_map(|detail| detail["message"].as_str()) {
@@ -31,7 +41,7 @@ impl Error {
                 message = format!("{message} {detail}");
             }
         }
-        Self::Answered { status, code: error["code"].as_str().unwrap_or("Error").into(), message }
+        message
     }
 
     pub(super) fn in_doubt(self) -> Self {

@@ -72,6 +72,10 @@ impl Diagnostic {
         Self::error(format!("Invalid {path}"), format!("{path} {problem}.")).at(path)
     }
 
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+
     pub fn at(self, path: impl Into<Path>) -> Self {
         Self { path: path.into(), ..self }
     }

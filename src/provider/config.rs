@@ -5,15 +5,16 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use tokio::sync::OnceCell;
 
+use super::duration::{DURATION, duration};
 use crate::azure::{self, Arm};
 use crate::journal::Journal;
 use crate::plugin::{
-    Attr, Attribute, Declaration, Declared, Diagnostic, Model, Provider, Result, Shape, block, optional,
+    Attr, Attribute, Check, Declaration, Declared, Diagnostic, Model, Provider, Result, Shape, block, optional,
 };
 use crate::settings::{self, Kind, Setting, Settings};
 use crate::stream_analytics::JobId;
 use crate::stream_analytics::arm::Client;
-use crate::stream_analytics::rollout::{Ending, Policy, Window};
+use crate::stream_analytics::rollout::{Ending, Fleet, Policy, Window};
 use crate::{consul, model};
 
 model! {
@@ -33,6 +34,10 @@ model! {
     pub struct StreamAnalytics {
         /// Names or ids. When it is not empty, only these jobs may be stopped.
         limit_to_jobs: Vec<Attr<String>> = optional(),
+        /// How many jobs this provider has down or unverified at once. The `stop` action does not count. Default `10`.
+        max_concurrent_stops: i64 = optional().check(Check::Between(1, 1000)),
+        /// Once a job was stopped and its change failed, stop no further job in this apply. Default `true`.
+        halt_after_failure: bool = optional(),
         ..policy: UpdatePolicy,
     }
 }
@@ -46,6 +51,10 @@ model! {
         /// How a job is left when a change fails after the stop. Before a start, what was written is undone. Default
         /// `"stopped"`.
         run_state_after_apply_failure: String = optional().one_of(Ending::NAMES),
+        /// Has Azure test each new or changed input and output before the stop. Default `true`.
+        check_connections: bool = optional(),
+        /// How long the job must stay healthy after its start, or the change counts as failed. Default `"0s"`.
+        verify_for: String = optional().check(DURATION),
     }
 }
 
@@ -55,6 +64,8 @@ impl UpdatePolicy {
             stop_prior_to_apply: self.stop_prior_to_apply.get().unwrap_or(base.stop_prior_to_apply),
             after_apply: self.run_state_after_apply.text().map_or(base.after_apply, Ending::named),
             after_failure: self.run_state_after_apply_failure.text().map_or(base.after_failure, Ending::named),
+            check_connections: self.check_connections.get().unwrap_or(base.check_connections),
+            verify_for: duration(&self.verify_for).unwrap_or(base.verify_for),
             ..base
         }
     }
@@ -123,6 +134,7 @@ fn not_known_yet(block: &str) -> Diagnostic {
 }
 
 pub struct Sluice {
+    pub fleet: Fleet,
     config: Config,
     azure: Option<Settings>,
     arm: OnceCell<Arm>,
@@ -141,7 +153,10 @@ impl Provider for Sluice {
     type Config = Config;
 
     fn configure(config: Config) -> Self {
+        let shared = config.stream_analytics.get().unwrap_or_default();
+        let most_stops = shared.max_concurrent_stops.get().and_then(|most| most.max(1).try_into().ok());
         Self {
+            fleet: Fleet::new(most_stops, shared.halt_after_failure.get()),
             azure: resolve(azure::SETTINGS, &config.azure, settings::from_process),
             config,
             arm: OnceCell::new(),

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use super::condition::{Condition, Symptoms};
 use super::id::JobId;
 use super::schema::job::MARKER_TAG;
 use super::spec::change::Write;
 use super::spec::{Attribute, ChildId};
 use crate::azure;
-use crate::text::list;
+use crate::text::{lines, list};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -57,6 +58,10 @@ pub enum Error {
         list(.0)
     )]
     NotTaken(Vec<Attribute>),
+    #[error("after its start the job is {0}")]
+    Unhealthy(Symptoms),
+    #[error("{0}\n{conditions}", conditions = lines(.1))]
+    WithConditions(Box<Error>, Vec<Condition>),
     #[error("the apply was interrupted")]
     Interrupted,
     /// Someone got in between before we held the job. It is worth looking again.
@@ -99,8 +104,21 @@ pub enum Refusal {
     WouldLoseAuthorisation(ChildId),
     #[error("{0} replaced a child that Sluice did not manage")]
     ReplacedForeign(ChildId),
-    #[error("transformation_query does not compile:\n{}", .0.join("\n"))]
+    #[error("transformation_query does not compile:\n{}", lines(.0))]
     DoesNotCompile(Vec<String>),
+    #[error(
+        "Azure cannot connect with the new definition of:\n{}\nCorrect it or, if the test is wrong, set \
+         check_connections = false.",
+        reasons(.0)
+    )]
+    CannotConnect(Vec<(ChildId, String)>),
+    #[error(
+        "The change to the job {0} failed after that job was stopped, so no further job is stopped. Put that right and \
+         apply again, or set halt_after_failure = false."
+    )]
+    Halted(String),
+    #[error("The job is to be started, but inputs has no stream, and Azure starts no job without one. Add one.")]
+    NoStream,
     #[error("The job {name} already exists. To manage it with this resource, import it:\n\n  terraform import ADDRESS '{0}'", name = .0.name)]
     Exists(JobId),
     #[error(
@@ -125,6 +143,10 @@ pub enum Refusal {
         "A stop action of this apply has not had its restore, so the job is still being changed. List start after restore."
     )]
     WindowOpen,
+}
+
+pub(super) fn reasons(children: &[(ChildId, String)]) -> String {
+    lines(&Vec::from_iter(children.iter().map(|(id, reason)| format!("{id}: {reason}"))))
 }
 
 /// What would stop a running job.

@@ -4,6 +4,7 @@
 //! Each folder imports only those before it: `schema`, `spec`, `arm`, `rollout`.
 
 pub mod arm;
+mod condition;
 mod error;
 mod id;
 pub mod migrate;
@@ -11,5 +12,6 @@ pub mod rollout;
 pub mod schema;
 pub mod spec;
 
+pub use condition::{Condition, Symptoms};
 pub use error::{Error, Refusal, Step, StopReason};
 pub use id::JobId;

@@ -57,6 +57,7 @@ pub fn context(simulator: &Simulator, clock: Clock, folder: &std::path::Path, ho
         },
         holder: holder.into(),
         notes: Notes(folder.join(holder)),
+        fleet: Default::default(),
         clock,
         timeout: Duration::from_secs(1800),
         interrupted: Default::default(),

@@ -1,5 +1,6 @@
 //! Creating and updating a job, and what goes into the state afterwards.
 
+use super::impact::Impact;
 use super::memory::Memory;
 use super::plan::{self, policy_of, target};
 use super::schema::JobModel;
@@ -48,7 +49,7 @@ pub async fn update(call: &mut Call<Sluice>, prior: JobModel, planned: JobModel,
     let memory = call.private.get::<Memory>()?;
     if !planned.job_state.is_unknown() {
         call.private.set(&Memory { unclaimed: Vec::new(), ..memory });
-        return Ok(planned);
+        return Ok(JobModel { rollout: Impact::settled(planned.rollout.clone(), false), ..planned });
     }
     let (new, policy) = (wanted(&planned, &config), policy_of(call, &planned).unwrap_or_default());
     let (old, _) = memory.without_unclaimed(prior.spec(), &new);
@@ -83,6 +84,7 @@ fn store(
         let stuck_marker = job.marker_tag().map(String::from);
         call.private.set(&Memory { holder: memory.holder, stuck_marker, status: Status::of(job), ..Memory::default() });
         planned.spec.resolve(&declared(&outcome.spec));
+        planned.rollout = Impact::settled(planned.rollout, outcome.has_stopped_job);
         return JobModel { run_state: planned.run_state.clone(), ..planned.with_state_of(job) };
     }
     // Even a plan that does not refresh must see that there is something to put right.

@@ -10,7 +10,9 @@ use super::values;
 use crate::model;
 use crate::plugin::{Attribute, Call, DataSource, Declaration, Declared, Diagnostic, Result, Shape, computed};
 use crate::provider::config::Sluice;
+use crate::stream_analytics::Condition;
 use crate::stream_analytics::arm::observe::observe;
+use crate::stream_analytics::rollout::health;
 use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::Field;
 use crate::stream_analytics::schema::job::{self, NAME, RESOURCE_GROUP};
@@ -36,7 +38,28 @@ model! {
         outputs: BTreeMap<String, String> = computed(),
         /// The kind of each function, by name.
         functions: BTreeMap<String, String> = computed(),
+        /// What Azure says is wrong with its inputs and outputs. A job can have some while it is `Running`.
+        conditions: Vec<ConditionData> = computed(),
         ..settings: Declared<Settings>,
+    }
+}
+
+model! {
+    pub struct ConditionData {
+        /// The input or output, such as `inputs["hub"]`.
+        child: String = computed(),
+        /// When it began.
+        since: String = computed(),
+        /// Azure's code, such as `INP-3`.
+        code: String = computed(),
+        /// Azure's description.
+        message: String = computed(),
+    }
+}
+
+impl From<Condition> for ConditionData {
+    fn from(Condition { child, since, code, message }: Condition) -> Self {
+        Self { child: child.to_string().into(), since: since.into(), code: code.into(), message: message.into() }
     }
 }
 
@@ -86,7 +109,15 @@ impl DataSource<Sluice> for JobData {
             children.filter_map(|id| Some((id.name.clone(), live.kind_of(&id)?.name.into()))).collect()
         };
         let [inputs, outputs, functions] = Family::ALL.map(|family| kinds(family).into());
+        let conditions = health::conditions(&client).await;
+        if let Err(reason) = &conditions {
+            call.report(Diagnostic::warning(
+                format!("The conditions of the job {} cannot be read", client.id.name),
+                reason,
+            ));
+        }
         Ok(Self {
+            conditions: conditions.ok().map(|all| Vec::from_iter(all.into_iter().map(ConditionData::from))).into(),
             id: client.id.to_string().into(),
             job_id: known(live.guid()),
             job_state: live.state().0.into(),

@@ -1,18 +1,19 @@
 //! What Terraform's plan says about a job: whether it will be stopped and why, or that it may not be.
 
+use super::impact::Impact;
 use super::memory::Memory;
 use super::schema::JobModel;
-use super::values;
-use crate::plugin::{Attr, Call, Diagnostic, Plan, Result};
+use super::{notices, values};
+use crate::plugin::{Attr, Call, Diagnostic, Model, Plan, Result};
 use crate::provider::config::Sluice;
+use crate::stream_analytics::arm::{Live, State};
 use crate::stream_analytics::rollout::plan::{self, RolloutPlan};
-use crate::stream_analytics::rollout::{MarkerSeen, Policy, Status};
+use crate::stream_analytics::rollout::{Policy, Status, Warning, checks, query};
 use crate::stream_analytics::schema::field::Class;
-use crate::stream_analytics::schema::job::{IDENTITY, IDENTITY_TYPE, PRINCIPAL_ID, TENANT_ID};
+use crate::stream_analytics::schema::job::{IDENTITY, IDENTITY_TYPE, NAME, PRINCIPAL_ID, RESOURCE_GROUP, TENANT_ID};
 use crate::stream_analytics::spec::change::Change;
-use crate::stream_analytics::spec::{ChildId, Spec, limits, secrets};
-use crate::stream_analytics::{Error, JobId, Refusal, StopReason};
-use crate::text::list;
+use crate::stream_analytics::spec::{Spec, limits, secrets};
+use crate::stream_analytics::{Error, Refusal, StopReason};
 
 /// `None` while any part of it is unknown.
 pub fn policy_of(call: &Call<Sluice>, model: &JobModel) -> Option<Policy> {
@@ -40,30 +41,44 @@ pub fn refused(refusal: Refusal) -> Diagnostic {
     let summary = match refusal {
         Refusal::StopForbidden(..) | Refusal::NotListed(..) => "The job may not be stopped",
         Refusal::MissingSecret(_) => "A secret is missing",
+        Refusal::DoesNotCompile(_) => "The query cannot run",
         _ => "The change cannot be made safely",
     };
     Diagnostic::error(summary, refusal)
 }
 
-pub fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
-    let new = target(&plan.planned, &plan.config);
+pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
+    let (new, mut memory) = (target(&plan.planned, &plan.config), call.private.get::<Memory>()?);
+    let known_policy = policy_of(call, &plan.planned);
+    let policy =
+        known_policy.clone().unwrap_or_else(|| Policy { run_state: plan.planned.wants_running(), ..Policy::default() });
     let Some(prior) = &plan.prior else {
-        require_within_limits(call, &Spec::default(), &new)?;
-        return plan::require_creatable(&new).map_err(refused);
+        // For a replacement Terraform asks again, with no prior state but with the private state of the first answer.
+        if let Some(refusal) = memory.refuses_replacement {
+            return Err(Diagnostic::error("The job may not be stopped", refusal));
+        }
+        // At apply it asks once more, when the old job is gone, and the answer must agree with this one.
+        plan.planned.rollout = if memory.was_running { Attr::unknown() } else { Impact::none().into() };
+        return plan_creation(call, &new, &policy).await;
     };
-    let (memory, id) = (call.private.get::<Memory>()?, prior.id()?);
     if memory.adopting {
         let detail = "A job that was imported or moved must be read first. Plan without -refresh=false, and with a \
                       provider block whose values are known.";
         return Err(Diagnostic::error("The job has not been read yet", detail));
     }
-    let (old, let_go) = memory.without_unclaimed(prior.spec(), &new);
-    require_within_limits(call, &old, &new)?;
+    let (id, (old, let_go)) = (prior.id()?, memory.without_unclaimed(prior.spec(), &new));
+    memory.was_running = prior.is_running();
+    memory.refuses_replacement =
+        permit_removal(call, prior, &StopReason::Destroy)?.err().map(|refusal| refusal.to_string());
+    call.private.set(&memory);
     let replacing = Change::between(&old, &new).attributes(Class::Replace);
     if !replacing.is_empty() {
         plan.replace = replacing.iter().map(|attribute| attribute.to_string().as_str().into()).collect();
-        return plan_removal(call, prior, &StopReason::Replace(replacing));
+        // Terraform drops the warnings of its second question, so they are given here.
+        plan_removal(call, prior, &StopReason::Replace(replacing), Some(policy.runs_after_apply(false)))?;
+        return plan_creation(call, &new, &policy).await;
     }
+    require_within_limits(call, &old, &new)?;
     if old[&IDENTITY][&IDENTITY_TYPE] != new[&IDENTITY][&IDENTITY_TYPE] {
         for field in [PRINCIPAL_ID, TENANT_ID] {
             plan.planned.spec.mark_unknown(IDENTITY.name, field.name);
@@ -71,21 +86,64 @@ pub fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
     }
 
     let status = status(&memory, prior);
-    let policy = policy_of(call, &plan.planned)
-        .unwrap_or_else(|| Policy { run_state: plan.planned.wants_running(), ..Policy::default() });
     let rollout = plan::plan(&id, &old, &new, &status, &policy).map_err(refused)?;
+    if query::needs_compiling(&old, &new) {
+        let has_foreign_children = status.children.iter().any(|id| !old.children.contains_key(id));
+        compile(call, &old, &new, has_foreign_children, rollout.starts_job()).await?;
+    }
+    // If unknown values turn out to be the old ones, the plan at apply finds no change and keeps the old `rollout`.
+    let may_be_no_change =
+        plan.planned.has_unknown() && rollout.change().differences.iter().all(|difference| !difference.certain);
     // An unknown `job_state` is also what tells the apply that there is work to do.
     if rollout != RolloutPlan::Nothing || plan.planned.run_state.is_unknown() {
         plan.planned.job_state = Attr::unknown();
     }
+    if plan.planned != *prior {
+        plan.planned.rollout =
+            if known_policy.is_some() && !may_be_no_change { Impact::of(&rollout, &status) } else { Attr::unknown() };
+    }
     let notices = [
-        status.marker.as_ref().map(|marker| unfinished(&id, marker, policy.runs_after_apply(true))),
-        adopted(&secrets::adopted(rollout.change(), &old, &new)),
-        unmanaged(&let_go),
-        stop(&id, &rollout, status.running),
+        notices::unwell(&id, &State(prior.job_state.get().unwrap_or_default()), &status, &rollout),
+        status.marker.as_ref().map(|marker| notices::unfinished(&id, marker, policy.runs_after_apply(true))),
+        notices::adopted(&secrets::adopted(rollout.change(), &old, &new)),
+        notices::unmanaged(&let_go),
+        notices::stop(&id, &rollout, status.running),
     ];
     for notice in notices.into_iter().flatten() {
         call.report(notice);
+    }
+    Ok(())
+}
+
+async fn plan_creation(call: &mut Call<Sluice>, new: &Spec, policy: &Policy) -> Result<()> {
+    require_within_limits(call, &Spec::default(), new)?;
+    plan::require_creatable(new, policy).map_err(refused)?;
+    compile(call, &Spec::default(), new, false, policy.runs_after_apply(false)).await
+}
+
+/// What is not known yet is checked when Terraform plans again, at apply.
+async fn compile(
+    call: &mut Call<Sluice>,
+    old: &Spec,
+    new: &Spec,
+    has_foreign_children: bool,
+    will_start: bool,
+) -> Result<()> {
+    if !query::can_compile(new) || !call.provider.knows_azure() {
+        return Ok(());
+    }
+    let text = |field| new[field].text().unwrap_or_default();
+    let reach = async {
+        let client = call.provider.job(call.provider.job_id(text(&RESOURCE_GROUP), text(&NAME))?).await?;
+        let job = if has_foreign_children { client.read().await.map_err(unreadable)? } else { Live::default() };
+        Ok::<_, Diagnostic>((client, job))
+    };
+    let warnings = match reach.await {
+        Ok((client, job)) => checks::compile(&client, old, new, &job, will_start).await.map_err(refused)?,
+        Err(problem) => vec![Warning::QueryUnchecked(problem.detail().into())],
+    };
+    for warning in warnings {
+        call.report(Diagnostic::warning(warning.summary(text(&NAME)), warning));
     }
     Ok(())
 }
@@ -100,71 +158,25 @@ fn require_within_limits(call: &mut Call<Sluice>, old: &Spec, new: &Spec) -> Res
     last.map_or(Ok(()), Err)
 }
 
-fn stop(id: &JobId, rollout: &RolloutPlan, running: bool) -> Option<Diagnostic> {
-    let RolloutPlan::Restart { reason, certain, then_start, .. } = rollout else { return None };
-    let summary = format!("The job {} {} be stopped", id.name, if *certain { "will" } else { "may" });
-    let then = if *then_start {
-        "It is stopped once, updated, and started again from its last output event."
-    } else {
-        "It stays stopped."
-    };
-    let doubt = match (certain, running) {
-        (true, _) => "",
-        (false, true) => " The new values are not known yet; if they are the same, it keeps running.",
-        (false, false) => " That is if it is running by then, which is not known yet.",
-    };
-    Some(Diagnostic::warning(summary, format!("Because of {reason}.\n\n{then}{doubt}")))
-}
-
-fn unfinished(id: &JobId, marker: &MarkerSeen, restores: bool) -> Diagnostic {
-    let (summary, mut detail) = if marker.owes_start {
-        let then = if restores { "restores the job" } else { "leaves the job stopped" };
-        ("was left stopped by an interrupted apply", format!("This apply finishes the change and {then}."))
-    } else {
-        let detail = "No start is owed, so this apply only finishes the change and removes the marker.";
-        ("has the marker of an unfinished apply", detail.into())
-    };
-    if marker.held_by_another {
-        detail += " That apply may still be running; this one waits for it, or for its marker to expire.";
-    }
-    if !marker.added.is_empty() {
-        detail += &format!(
-            "\n\nThat apply may have added {}. Any that this plan neither keeps nor removes stays in Azure, unmanaged.",
-            list(&marker.added)
-        );
-    }
-    Diagnostic::warning(format!("The job {} {summary}", id.name), detail)
-}
-
-fn adopted(secrets: &[String]) -> Option<Diagnostic> {
-    if secrets.is_empty() {
-        return None;
-    }
-    let detail = format!(
-        "Azure does not return secrets, so these are taken to be the ones that the job has, and are not written: {}. A \
-         later change to one is written.",
-        list(secrets)
-    );
-    Some(Diagnostic::warning("Secrets are taken as they are", detail))
-}
-
-fn unmanaged(children: &[ChildId]) -> Option<Diagnostic> {
-    if children.is_empty() {
-        return None;
-    }
-    let detail = format!("They came with the import and the configuration does not name them: {}.", list(children));
-    Some(Diagnostic::warning("Some children leave the state and stay in Azure", detail))
-}
-
 /// Destroying or replacing a running job is a stop like any other.
-pub fn plan_removal(call: &mut Call<Sluice>, prior: &JobModel, reason: &StopReason) -> Result<()> {
+fn permit_removal(
+    call: &Call<Sluice>,
+    prior: &JobModel,
+    reason: &StopReason,
+) -> Result<std::result::Result<(), Refusal>> {
+    let (id, policy) = (prior.id()?, call.provider.policy(&prior.update_policy).filter(|_| prior.is_running()));
+    Ok(policy.map_or(Ok(()), |policy| policy.permit_stop(&id, reason)))
+}
+
+pub fn plan_removal(
+    call: &mut Call<Sluice>,
+    prior: &JobModel,
+    reason: &StopReason,
+    starts_successor: Option<bool>,
+) -> Result<()> {
+    permit_removal(call, prior, reason)?.map_err(refused)?;
     if prior.is_running() {
-        let id = prior.id()?;
-        if let Some(policy) = call.provider.policy(&prior.update_policy) {
-            policy.permit_stop(&id, reason).map_err(refused)?;
-        }
-        let detail = format!("It is running, and {reason} also loses its place in its inputs.");
-        call.report(Diagnostic::warning(format!("The job {} will be stopped and deleted", id.name), detail));
+        call.report(notices::removal(&prior.id()?, reason, starts_successor));
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::provider::config::Sluice;
 use crate::provider::duration::duration;
 use crate::stream_analytics::arm::Live;
 use crate::stream_analytics::rollout::marker::{Marker, Stage};
-use crate::stream_analytics::rollout::{self, refresh};
+use crate::stream_analytics::rollout::{self, health, refresh};
 use crate::stream_analytics::schema::job::{ACCOUNT_KEY, STORAGE_ACCOUNT};
 use crate::stream_analytics::spec::check::check;
 use crate::stream_analytics::spec::{Spec, Value};
@@ -39,11 +39,11 @@ impl Resource<Sluice> for Job {
     }
 
     async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
-        plan::plan(call, plan)
+        plan::plan(call, plan).await
     }
 
     async fn plan_destroy(call: &mut Call<Sluice>, prior: &JobModel) -> Result<()> {
-        plan::plan_removal(call, prior, &StopReason::Destroy)
+        plan::plan_removal(call, prior, &StopReason::Destroy, None)
     }
 
     async fn read(call: &mut Call<Sluice>, state: JobModel) -> Result<Option<JobModel>> {
@@ -70,6 +70,9 @@ impl Resource<Sluice> for Job {
         let (spec, status) =
             refresh(id, &known, &job, cx.notes.marker(id), &memory.holder, cx.clock.unix()).map_err(unreadable)?;
         memory.status = status;
+        if job.state().is_failed() || job.state().is_degraded() {
+            memory.status.conditions = health::conditions(&cx.client).await.unwrap_or_default();
+        }
         if memory.status.running && job.marker_tag() == memory.stuck_marker.as_deref() {
             memory.status.marker = None;
         }

@@ -1,5 +1,6 @@
 //! The job resource's attributes, from the tables in `stream_analytics`.
 
+use super::impact::Impact;
 use super::values::attributes;
 use crate::model;
 use crate::plugin::{
@@ -30,6 +31,8 @@ model! {
         job_id: String = computed(),
         /// The job's state in Azure, such as `Running`.
         job_state: String = computed(),
+        /// What the last change does to the job, for policy checks on a plan's JSON. It keeps its value until the next one.
+        rollout: Impact = computed(),
         ..spec: Declared<Tables>,
         ..first_start: StartAt,
     }

@@ -14,6 +14,7 @@ pub async fn context(call: &Call<Sluice>, id: JobId, holder: String, timeout: &A
         client: call.provider.job(id).await?,
         holder,
         notes: Notes::in_working_folder(),
+        fleet: call.provider.fleet.clone(),
         clock: Clock::default(),
         timeout: duration(timeout).unwrap_or(Duration::from_secs(30 * 60)),
         interrupted: call.interrupted.clone(),

@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use serde_json::{Value as Json, json};
 
-use super::json::items;
 use super::live::{Live, Tags};
 use super::request;
 use crate::azure::{self, Arm, Guard, Method, Precondition, Priority, Request};
 use crate::stream_analytics::error::{Error, Step};
 use crate::stream_analytics::id::JobId;
 use crate::stream_analytics::schema::field::{Field, Named};
-use crate::stream_analytics::schema::job::LOCATION;
-use crate::stream_analytics::spec::compare::location;
 use crate::stream_analytics::spec::{ChildId, Definition, Spec};
 
 pub(super) const STABLE: &str = "2020-03-01";
@@ -113,19 +110,5 @@ impl Client {
         live.etag = self.arm.send(request).await?.etag;
         live.document["tags"] = tags;
         Ok(live)
-    }
-
-    /// The compiler's complaints about the query of `new`.
-    pub async fn compile(&self, old: &Spec, new: &Spec, live: &Live) -> Sent<Vec<String>> {
-        let location = location(new[&LOCATION].text().unwrap_or_default());
-        let provider = ["subscriptions", &self.id.subscription, "providers", "Microsoft.StreamAnalytics"];
-        let url = self.arm.url(provider.into_iter().chain(["locations", &location, "compileQuery"]), PREVIEW);
-        let body = Some(request::compilation(old, new, live));
-        let reply = self.arm.send(Request { body, ..Request::new(Method::Post, url) }).await?;
-        let describe = |error: &Json| {
-            let message = error["message"].as_str().unwrap_or("no reason given");
-            error["startLine"].as_u64().map_or_else(|| message.into(), |line| format!("line {line}: {message}"))
-        };
-        Ok(items(&reply.body["errors"]).iter().map(describe).collect())
     }
 }

@@ -37,6 +37,14 @@ impl State {
         !self.is_at_rest() && !self.is(&["Stopping", "Deleting"])
     }
 
+    pub fn is_degraded(&self) -> bool {
+        self.is(&["Degraded"])
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.is_running() && !self.is_degraded()
+    }
+
     pub fn is_failed(&self) -> bool {
         self.is(&["Failed"])
     }

@@ -5,10 +5,12 @@ mod codec;
 mod json;
 mod live;
 pub mod observe;
+mod probes;
 mod request;
 mod start;
 mod transition;
 
 pub use client::Client;
 pub use live::{Live, State, Tags};
+pub use probes::{Compilation, Connection};
 pub use start::Start;

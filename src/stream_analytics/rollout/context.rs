@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use super::fleet::Fleet;
 use super::notes::Notes;
 use crate::stream_analytics::arm::Client;
 use crate::stream_analytics::error::{Error, Step};
@@ -32,6 +33,7 @@ pub struct Context {
     /// Who works on the job, as the marker names them.
     pub holder: String,
     pub notes: Notes,
+    pub fleet: Fleet,
     pub clock: Clock,
     /// Bounds each wait: for another apply, for a stop, for a start.
     pub timeout: Duration,

@@ -2,8 +2,9 @@
 
 use crate::stream_analytics::arm::Live;
 use crate::stream_analytics::error::Error;
-use crate::stream_analytics::spec::Spec;
+use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::spec::change::{Change, Write};
+use crate::stream_analytics::spec::{Attribute, ChildId, Spec};
 
 pub struct Course {
     /// The job before the writes, and after them.
@@ -34,6 +35,17 @@ impl Course {
     pub fn new(current: Spec, target: Spec, change: Change, then: Then) -> Self {
         let (keeps_running, needs_marker, is_second_try) = (false, true, false);
         Self { current, target, change, template: None, keeps_running, needs_marker, then, undoes: None, is_second_try }
+    }
+
+    /// The inputs and outputs that are new or changed.
+    pub fn connections(&self) -> Vec<ChildId> {
+        let changed = self.change.differences.iter().filter_map(|difference| match &difference.attribute {
+            Attribute::Child(id) if id.family != Family::Functions && self.target.children.contains_key(id) => {
+                Some(id.clone())
+            }
+            _ => None,
+        });
+        changed.collect()
     }
 
     /// Whether it changes what the job does. Tags do not.

@@ -7,23 +7,27 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::context::Context;
+use super::course::{Course, Then};
 use super::goal::{Goal, Purpose};
 use super::lease::{Lease, Takeover};
 use super::ledger::Fate;
 use super::machine::{Event, Phase, step};
-use super::outcome::Outcome;
+use super::outcome::{Outcome, Warning};
 use super::plan::require_creatable;
 use super::policy::Policy;
 use super::progress::Progress;
 use super::proof::Proof;
 use super::status::Status;
-use super::{checks, writes};
+use super::{checks, health, preflight, writes};
 use crate::stream_analytics::arm::observe::{adopt, observe};
 use crate::stream_analytics::arm::{Live, Start};
 use crate::stream_analytics::error::{Error, Refusal, Step, StopReason};
 use crate::stream_analytics::schema::field::Class;
 use crate::stream_analytics::spec::Spec;
 use crate::stream_analytics::spec::change::{Change, Write};
+
+/// A rollout's place among those that may have a job down. It is kept to the end, through any undo.
+type Place = Option<tokio::sync::OwnedSemaphorePermit>;
 
 pub async fn create(cx: &Context, spec: &Spec, policy: &Policy, first_start: Start) -> Outcome {
     let goal =
@@ -53,6 +57,7 @@ pub async fn delete(cx: &Context, policy: &Policy) -> Result<(), Error> {
     };
     if job.state().is_running() {
         policy.permit_stop(&cx.client.id, &StopReason::Destroy)?;
+        cx.fleet.permit_stop()?;
     }
     let proof = Proof::new(&lease, &cx.interrupted);
     let deletion = async { cx.client.delete(proof.clone()).await.map_err(Error::during(Step::Delete)) };
@@ -66,15 +71,21 @@ pub async fn delete(cx: &Context, policy: &Policy) -> Result<(), Error> {
 pub(super) async fn run(cx: &Context, lease: &Lease, goal: Goal) -> Outcome {
     let mut phase = if matches!(goal.purpose, Purpose::Create) { Phase::Create } else { Phase::AwaitTurn };
     let mut progress = Progress::new(cx.client.id.clone(), goal, lease.blank_marker());
-    let mut is_current = false;
+    let (mut is_current, mut place) = (false, None);
     let phases = async {
         loop {
             if let Phase::Done(failure) = phase {
                 return failure;
             }
-            let event = perform(cx, lease, &phase, &mut progress).await;
+            let event = perform(cx, lease, &phase, &mut progress, &mut place).await;
             is_current = event.outcome.is_ok();
             phase = step(&mut progress, phase, event);
+            if let Phase::Undo(error) = &phase
+                && place.is_some()
+                && progress.has_taken_job_down(error)
+            {
+                cx.fleet.note_failure(&cx.client.id.name);
+            }
         }
     };
     let failure = tokio::select! {
@@ -84,21 +95,31 @@ pub(super) async fn run(cx: &Context, lease: &Lease, goal: Goal) -> Outcome {
     let job = Some(progress.job).filter(|_| is_current);
     let basis = if failure.is_none() { progress.goal.new } else { progress.ledger.basis() };
     let spec = job.as_ref().map_or(progress.ledger.written, |job| observe(&cx.client.id, &basis, job));
-    Outcome { spec, job, failure, warnings: [progress.warnings, lease.take_warnings()].concat() }
+    Outcome {
+        spec,
+        job,
+        has_stopped_job: progress.has_sent_stop,
+        failure,
+        warnings: [progress.warnings, lease.take_warnings()].concat(),
+    }
 }
 
-async fn perform(cx: &Context, lease: &Lease, phase: &Phase, progress: &mut Progress) -> Event {
+async fn perform(cx: &Context, lease: &Lease, phase: &Phase, progress: &mut Progress, place: &mut Place) -> Event {
     let cx = &if phase.undoes().is_some() { cx.for_repair() } else { cx.clone() };
     let (job, marker, mut fates) = (&progress.job, &progress.marker, Vec::new());
     let outcome = match phase {
-        Phase::Create => put(cx, &progress.goal.new, &mut fates).await,
+        Phase::Create => put(cx, &progress.goal, &mut fates, &mut progress.warnings).await,
         Phase::AwaitTurn => cx.unless_interrupted(cx.wait(Step::AwaitTurn, lease.await_turn())).await,
         // Once the job is down, the time for checks has passed.
         Phase::Check(_) if progress.has_held_at_rest => Ok(job.clone()),
-        Phase::Check(course) => cx.unless_interrupted(checks::run(cx, course, job)).await.map(|warnings| {
-            progress.warnings.extend(warnings);
-            job.clone()
-        }),
+        Phase::Check(course) => {
+            cx.unless_interrupted(preflight::check(cx, course, progress)).await.map(|(warnings, baseline)| {
+                progress.warnings.extend(warnings);
+                progress.baseline = baseline;
+                job.clone()
+            })
+        }
+        Phase::Queue(course) => queue(cx, course, progress, place).await.map(|()| job.clone()),
         Phase::Claim(course) => cx.wait(Step::Mark, lease.claim(job, marker, course.alters_job())).await,
         Phase::Stop(_) => stop(cx, lease, job).await,
         Phase::Mark(_) => cx.wait(Step::Mark, lease.mark(job, marker)).await,
@@ -111,7 +132,14 @@ async fn perform(cx: &Context, lease: &Lease, phase: &Phase, progress: &mut Prog
         Phase::Start(_, start) => {
             // An interrupt changes nothing now: starting is the quickest way to a whole job.
             let proof = Proof::new(lease, &CancellationToken::new());
-            cx.wait(Step::Start, cx.client.start(start, proof.clone())).await.map_err(|error| proof.explain(error))
+            match cx.wait(Step::Start, cx.client.start(start, proof.clone())).await {
+                Err(error) => Err(health::explain(&cx.client, proof.explain(error)).await),
+                started => started,
+            }
+        }
+        Phase::Verify(_) => {
+            health::verify(cx, lease, job, &progress.baseline, progress.goal.policy.verify_for, &mut progress.warnings)
+                .await
         }
         Phase::Release(_) => Ok(lease.release(&cx.for_closing(), job).await),
         Phase::Undo(_) if progress.owes_start_after_failure() => await_settled(cx, lease).await,
@@ -123,12 +151,20 @@ async fn perform(cx: &Context, lease: &Lease, phase: &Phase, progress: &mut Prog
     Event { outcome, fates, note: lease.note() }
 }
 
-async fn put(cx: &Context, spec: &Spec, fates: &mut Vec<(Write, Fate)>) -> Result<Live, Error> {
-    let id = &cx.client.id;
-    require_creatable(spec)?;
+async fn put(
+    cx: &Context,
+    goal: &Goal,
+    fates: &mut Vec<(Write, Fate)>,
+    warnings: &mut Vec<Warning>,
+) -> Result<Live, Error> {
+    let (id, spec) = (&cx.client.id, &goal.old);
+    require_creatable(&goal.new, &goal.policy)?;
     if cx.wait(Step::Read, cx.client.find()).await?.is_some() {
         return Err(Refusal::Exists(id.clone()).into());
     }
+    warnings.extend(
+        checks::compile(&cx.client, spec, &goal.new, &Live::default(), goal.policy.runs_after_apply(false)).await?,
+    );
     let sent = cx.wait(Step::Create, async { cx.client.create(spec).await.map_err(Error::during(Step::Create)) }).await;
     match &sent {
         Err(error) if error.changed_nothing() && error.status() == Some(412) => {
@@ -149,6 +185,18 @@ async fn put(cx: &Context, spec: &Spec, fates: &mut Vec<(Write, Fate)>) -> Resul
         }
         (sent, Err(error)) => Err(sent.err().unwrap_or(error)),
     }
+}
+
+/// A job that is down already takes no place. Nor does a window: it closes only after other resources have been
+/// applied, which Terraform could not begin while its workers all wait here.
+async fn queue(cx: &Context, course: &Course, progress: &Progress, place: &mut Place) -> Result<(), Error> {
+    if !progress.job.state().is_running() || progress.has_held_at_rest {
+        return Ok(());
+    }
+    if course.then != Then::Hold && place.is_none() {
+        *place = cx.unless_interrupted(async { Ok(cx.fleet.queue().await) }).await?;
+    }
+    Ok(cx.fleet.permit_stop()?)
 }
 
 async fn stop(cx: &Context, lease: &Lease, running: &Live) -> Result<Live, Error> {

@@ -1,8 +1,8 @@
 //! The rollout's phases, and the one function that leads from each to the next. Pure.
 //!
 //! ```text
-//! AwaitTurn → Check → Claim → Stop → Mark → Write → Seal → Start → Release
-//!                       └───────┴──────┴──────┴──────┴──────┴──→ Undo → Claim → … → Start, or Leave
+//! AwaitTurn → Check → Queue → Claim → Stop → Mark → Write → Seal → Start → Verify → Release
+//!                               └───────┴──────┴──────┴──────┴──────┴───────┴──→ Undo → Claim → … → Start, or Leave
 //! ```
 
 use super::course::{Course, Then};
@@ -23,6 +23,8 @@ pub enum Phase {
     AwaitTurn,
     /// Asks Azure all that can be known while the job still runs.
     Check(Box<Course>),
+    /// Waits until the provider may have one more job down.
+    Queue(Box<Course>),
     /// Puts our marker on the job.
     Claim(Box<Course>),
     Stop(Box<Course>),
@@ -33,6 +35,8 @@ pub enum Phase {
     /// Notes in the marker that the job is whole, provided that it is still as it was read.
     Seal(Box<Course>),
     Start(Box<Course>, Start),
+    /// Looks at the job's health, for as long as `verify_for` says.
+    Verify(Box<Course>),
     /// Removes the marker.
     Release(Option<Failure>),
     /// Reads the job after a failure. If it is owed a start, waits until it has settled.
@@ -81,9 +85,9 @@ fn after_success(progress: &mut Progress, phase: Phase, note: Option<Marker>) ->
             Ok(Some(course)) => Phase::Check(course),
         },
         Phase::Check(course) if !course.needs_marker => Phase::Write(course),
-        Phase::Check(course) => {
-            progress.ledger.begin(&course.current, &progress.job);
-            progress.marker.run = progress.job.run();
+        Phase::Check(course) => Phase::Queue(course),
+        Phase::Queue(course) => {
+            progress.prepare_claim(&course);
             Phase::Claim(course)
         }
         Phase::Claim(course) if course.keeps_running => Phase::Write(course),
@@ -107,7 +111,11 @@ fn after_success(progress: &mut Progress, phase: Phase, note: Option<Marker>) ->
             lacking => after_failure(progress, Phase::Write(course), Error::NotTaken(lacking.attributes(Class::Scale))),
         },
         Phase::Seal(course) => Phase::Start(course, progress.start_point()),
-        Phase::Start(course, _) => release(progress, *course),
+        Phase::Start(course, start) => {
+            progress.note_start(&start);
+            if course.undoes.is_some() { release(progress, *course) } else { Phase::Verify(course) }
+        }
+        Phase::Verify(course) => release(progress, *course),
         Phase::Undo(error) => match progress.choose_recovery(&error) {
             Recovery::Release(left) => Phase::Release(Some(Failure { error, left })),
             Recovery::Leave(left) => Phase::Leave(Failure { error, left }),
@@ -170,8 +178,10 @@ fn after_failure(progress: &mut Progress, phase: Phase, error: Error) -> Phase {
         (Phase::Write(_), error) if error.status() == Some(409) && progress.may_begin_again() => Phase::AwaitTurn,
         (_, Error::Contended) if progress.may_begin_again() => Phase::AwaitTurn,
 
-        (Phase::Start(..), error) if !progress.ledger.has_begun() => {
-            leave(error, progress.left_stopped(WhyStopped::StartFailed))
+        (Phase::Start(..) | Phase::Verify(_), error) if !progress.ledger.has_begun() => leave(error, Left::AsStarted),
+        (Phase::Verify(_), error) => {
+            progress.owe_replay();
+            Phase::Undo(error)
         }
         (_, error) if !progress.ledger.has_begun() => Phase::Done(Some(Failure { error, left: progress.left_alone() })),
         (_, error) => Phase::Undo(error),

@@ -1,7 +1,7 @@
 //! The marker: a tag that says that an apply is at work on a job, and enough for another to finish that work.
 //!
 //! Format 1 is `v=1;was=running;holder=ID;expires=UNIX_SECONDS;dirty=1;live=1`, and then any of `run=HASH`, `apply=ID`,
-//! `stage=whole`, `from=TIME` and `added=HASH.HASH`. Fields that a reader does not know are ignored; a change of meaning
+//! `stage=whole`, `from=TIME`, `replay=1`, `stay=1` and `added=HASH.HASH`. Fields that a reader does not know are ignored; a change of meaning
 //! needs a new `v`.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,6 +32,10 @@ pub struct Marker {
     pub run: Option<String>,
     /// A time from which a start skips nothing, should Azure forget where the outputs stood.
     pub resume_from: Option<String>,
+    /// A version that failed has taken events since `resume_from`, so the next start must be from there.
+    pub must_replay: bool,
+    /// The apply was to leave the job stopped.
+    pub ends_stopped: bool,
     pub added: Added,
 }
 
@@ -100,6 +104,8 @@ impl Marker {
                 tags_writable_while_running: field("live") == Some("1"),
                 run: field("run").map(String::from),
                 resume_from: field("from").map(String::from),
+                must_replay: field("replay") == Some("1"),
+                ends_stopped: field("stay") == Some("1"),
                 added: match field("added") {
                     None => Added::default(),
                     Some("many") => Added::Many,
@@ -121,6 +127,7 @@ impl Marker {
             was_running: tag.was_running || note.was_running,
             stage: tag.stage.max(note.stage),
             resume_from: tag.resume_from.or(note.resume_from),
+            must_replay: tag.must_replay || note.must_replay,
             ..tag
         };
         Ok([Self::on(job)?, note].into_iter().flatten().filter(|marker| marker.explains(job)).reduce(merged))
@@ -151,6 +158,8 @@ impl fmt::Display for Marker {
             ("apply", Some(self.apply.as_str()).filter(|apply| !apply.is_empty())),
             ("stage", stage),
             ("from", self.resume_from.as_deref()),
+            ("replay", Some("1").filter(|_| self.must_replay)),
+            ("stay", Some("1").filter(|_| self.ends_stopped)),
         ];
         let text =
             Vec::from_iter(fields.iter().filter_map(|(name, value)| Some(format!("{name}={}", (*value)?)))).join(";");
@@ -194,6 +203,8 @@ mod tests {
             stage: Stage::Whole,
             run: Some("0badf00d".into()),
             resume_from: Some("2026-01-31T12:00:00.1234567+00:00".into()),
+            must_replay: true,
+            ends_stopped: true,
             ..Marker::default()
         };
         for count in 1..40 {
@@ -201,7 +212,7 @@ mod tests {
             marker.added.insert(&id);
             let (text, read) = (marker.to_string(), Marker::parse(&marker.to_string()).unwrap());
             assert!(text.len() <= 256 && read.added.may_contain(&id), "{text}");
-            assert!(count > 10 || read == marker, "{text}");
+            assert!(count > 8 || read == marker, "{text}");
         }
     }
 

@@ -8,11 +8,13 @@
 //! 5. While Sluice has the job down, the [marker] says enough for a stranger to finish.
 //! 6. A failure says how the job was left, and the spec that is returned is what Azure has.
 
-mod checks;
+pub mod checks;
 mod context;
 mod course;
 mod driver;
+mod fleet;
 mod goal;
+pub mod health;
 mod lease;
 mod ledger;
 mod machine;
@@ -21,14 +23,17 @@ mod notes;
 mod outcome;
 pub mod plan;
 mod policy;
+mod preflight;
 mod progress;
 mod proof;
+pub mod query;
 mod status;
 mod window;
 mod writes;
 
 pub use context::{Clock, Context};
 pub use driver::{create, delete, update};
+pub use fleet::Fleet;
 pub use notes::Notes;
 pub use outcome::{Failure, Left, Outcome, Warning};
 pub use policy::{Ending, Policy};

@@ -4,9 +4,11 @@ use std::fmt;
 
 use crate::azure;
 use crate::stream_analytics::arm::Live;
-use crate::stream_analytics::error::Error;
+use crate::stream_analytics::condition::Symptoms;
+use crate::stream_analytics::error::{Error, reasons};
 use crate::stream_analytics::schema::job::MARKER_TAG;
-use crate::stream_analytics::spec::Spec;
+use crate::stream_analytics::spec::{ChildId, Spec};
+use crate::text::lines;
 
 /// Its messages can quote Azure, which can quote a secret: [redact](crate::stream_analytics::spec::secrets::redact) them.
 pub struct Outcome {
@@ -14,6 +16,7 @@ pub struct Outcome {
     pub spec: Spec,
     /// The job as last read, if that is how it is now.
     pub job: Option<Live>,
+    pub has_stopped_job: bool,
     pub failure: Option<Failure>,
     pub warnings: Vec<Warning>,
 }
@@ -33,6 +36,8 @@ pub enum Left {
     NotStopped,
     /// It was not running, or its state is not known.
     Untouched,
+    /// It was at rest, and nothing was written but the start.
+    AsStarted,
     RunningUnchanged,
     RunningChanged,
     /// Only tags are missing.
@@ -68,8 +73,18 @@ pub enum Warning {
     MarkerForbidden(azure::Error),
     #[error("The tag {MARKER_TAG} is still on the job: {0}")]
     MarkerStuck(Error),
-    #[error("The query could not be compiled before the stop, so it went unchecked: {0}")]
+    #[error("The query could not be compiled, so it went unchecked: {0}")]
     QueryUnchecked(String),
+    #[error("{}", lines(.0))]
+    Compiler(Vec<String>),
+    #[error("{}\nThis apply does not start the job, and a start would fail until they are there.", lines(.0))]
+    NamesMissing(Vec<String>),
+    #[error("These went untested:\n{}", reasons(.0))]
+    Untested(Vec<(ChildId, String)>),
+    #[error("After its start it is {0}")]
+    Unwell(Symptoms),
+    #[error("{0}")]
+    Unverified(String),
     #[error(
         "Azure had no record of the job's last output, so it starts from {0}. No event is skipped, but what \
          it had written since then is written again."
@@ -91,6 +106,11 @@ impl Warning {
             Self::MarkerForbidden(_) => format!("The job {job} could not be marked"),
             Self::MarkerStuck(_) => format!("The job {job} keeps its marker"),
             Self::QueryUnchecked(_) => format!("The query of the job {job} was not checked"),
+            Self::Compiler(_) => format!("Azure warns of the query of the job {job}"),
+            Self::NamesMissing(_) => format!("The query of the job {job} uses names that the job lacks"),
+            Self::Untested(_) => format!("Not all connections of the job {job} could be tested"),
+            Self::Unwell(_) => format!("The job {job} has started, but is not well"),
+            Self::Unverified(_) => format!("The health of the job {job} was not fully checked"),
             Self::Replays(_) => format!("The job {job} may write events again"),
             Self::NewPrincipal => format!("The job {job} needs its roles again"),
             Self::NotStarted(_) => format!("The job {job} is not running"),
@@ -111,6 +131,9 @@ impl fmt::Display for Failure {
             Left::Created => write!(f, "The job is in the state, and was not started."),
             Left::NotStopped => write!(f, "The job was not stopped."),
             Left::Untouched => write!(f, "This apply has neither stopped nor started the job."),
+            Left::AsStarted => {
+                write!(f, "The job was not running before, so there is no earlier version to go back to.")
+            }
             Left::RunningUnchanged => write!(f, "The job is running, unchanged."),
             Left::RunningChanged => write!(f, "The job is running, and the state shows what it has of the change."),
             Left::Applied => write!(f, "The rest of the change is in."),

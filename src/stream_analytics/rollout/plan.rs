@@ -4,10 +4,11 @@ use super::policy::Policy;
 use super::status::Status;
 use crate::stream_analytics::error::{Refusal, StopReason};
 use crate::stream_analytics::id::JobId;
+use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::Class;
 use crate::stream_analytics::schema::job::STREAMING_UNITS;
 use crate::stream_analytics::spec::change::{Change, Write};
-use crate::stream_analytics::spec::{Attribute, ChildId, Spec, secrets};
+use crate::stream_analytics::spec::{Attribute, Child, ChildId, Spec, secrets};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RolloutPlan {
@@ -29,6 +30,10 @@ pub enum RolloutPlan {
 }
 
 impl RolloutPlan {
+    pub fn starts_job(&self) -> bool {
+        matches!(self, Self::WhileStopped { then_start: true, .. } | Self::Restart { then_start: true, .. })
+    }
+
     pub fn change(&self) -> &Change {
         static NONE: Change = Change { differences: Vec::new(), writes: Vec::new() };
         match self {
@@ -49,6 +54,14 @@ pub fn plan(id: &JobId, old: &Spec, new: &Spec, status: &Status, policy: &Policy
     }
     if change.differences.iter().all(|difference| difference.certain) {
         require_writable(&change, old, new, status)?;
+    }
+
+    let changes_inputs = change
+        .writes
+        .iter()
+        .any(|write| matches!(write, Write::Put(id) | Write::Delete(id) if id.family == Family::Inputs));
+    if changes_inputs && policy.runs_after_apply(status.running || status.owes_start()) {
+        require_stream(old, new, status)?;
     }
 
     // The mildest class of change that a running job does not take.
@@ -78,8 +91,20 @@ pub fn plan(id: &JobId, old: &Spec, new: &Spec, status: &Status, policy: &Policy
 }
 
 /// A new job is written whole.
-pub fn require_creatable(new: &Spec) -> Result<(), Refusal> {
+pub fn require_creatable(new: &Spec, policy: &Policy) -> Result<(), Refusal> {
+    if policy.runs_after_apply(false) {
+        require_stream(new, new, &Status::default())?;
+    }
     require_writable(&Change { writes: vec![Write::Whole], ..Change::default() }, new, new, &Status::default())
+}
+
+/// Azure refuses to start a job that reads no stream. An input that is another's, or is not known yet, may be one.
+fn require_stream(old: &Spec, new: &Spec, status: &Status) -> Result<(), Refusal> {
+    let may_stream = |child: &Child| child.definition().is_none_or(|own| own.kind.role != Some("Reference"));
+    let has_one = new.unknown.contains(&Family::Inputs)
+        || new.family(Family::Inputs).any(|(_, child)| may_stream(child))
+        || status.children.iter().any(|id| id.family == Family::Inputs && !old.children.contains_key(id));
+    if has_one { Ok(()) } else { Err(Refusal::NoStream) }
 }
 
 /// Whether `change` can be written without losing anything.

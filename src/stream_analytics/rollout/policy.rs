@@ -1,5 +1,7 @@
 //! When a job may be stopped, and how it is left.
 
+use std::time::Duration;
+
 use crate::stream_analytics::error::{Refusal, StopReason};
 use crate::stream_analytics::id::JobId;
 
@@ -32,6 +34,9 @@ pub struct Policy {
     pub limit_to_jobs: Vec<String>,
     pub after_apply: Ending,
     pub after_failure: Ending,
+    pub check_connections: bool,
+    /// How long the job must stay healthy after its start.
+    pub verify_for: Duration,
     /// The resource's `run_state`: true for `running`.
     pub run_state: Option<bool>,
 }
@@ -43,6 +48,8 @@ impl Default for Policy {
             limit_to_jobs: Vec::new(),
             after_apply: Ending::PriorState,
             after_failure: Ending::Stopped,
+            check_connections: true,
+            verify_for: Duration::ZERO,
             run_state: None,
         }
     }

@@ -2,6 +2,7 @@
 
 use super::course::{Course, Then};
 use super::goal::{Goal, Purpose};
+use super::health::Baseline;
 use super::ledger::Ledger;
 use super::marker::{Added, Marker, Stage};
 use super::outcome::{Left, Warning, WhyStopped};
@@ -30,6 +31,7 @@ pub struct Progress {
     pub marker: Marker,
     pub ledger: Ledger,
     pub warnings: Vec<Warning>,
+    pub baseline: Baseline,
     pub refuses_live_changes: bool,
     /// Our stop may have met a later run than the one that we saw, so a start is owed whatever the job shows.
     pub has_sent_stop: bool,
@@ -37,6 +39,9 @@ pub struct Progress {
     pub has_held_at_rest: bool,
     /// The marker of an unfinished apply that this one takes over from.
     earlier: Option<Marker>,
+    /// Where the slowest output stood before the writes, if Azure said.
+    slowest_at_stop: Option<String>,
+    started_from: Option<String>,
     turns: usize,
 }
 
@@ -61,10 +66,13 @@ impl Progress {
             job: Live::default(),
             marker,
             warnings: Vec::new(),
+            baseline: Baseline::default(),
             refuses_live_changes: false,
             has_sent_stop: false,
             has_held_at_rest: false,
             earlier: None,
+            slowest_at_stop: None,
+            started_from: None,
             turns: 1,
         }
     }
@@ -95,7 +103,7 @@ impl Progress {
         }
         self.marker.was_running |= self.has_sent_stop;
         if self.job.state().is_running() {
-            (self.marker.was_running, self.marker.resume_from) = (true, None);
+            (self.marker.was_running, self.marker.resume_from, self.marker.must_replay) = (true, None, false);
         }
         Ok(unfinished.is_some())
     }
@@ -204,9 +212,16 @@ impl Progress {
         !matches!(plan(&self.id, old, new, shown, policy), Ok(RolloutPlan::WhileRunning(_) | RolloutPlan::Nothing))
     }
 
+    pub fn prepare_claim(&mut self, course: &Course) {
+        self.ledger.begin(&course.current, &self.job);
+        self.marker.run = self.job.run();
+        self.marker.ends_stopped = course.then == Then::Release && !course.keeps_running;
+    }
+
     /// Notes in the marker what must be known before the first write to a job at rest.
     pub fn prepare_writes(&mut self, course: &Course) {
         self.has_held_at_rest = true;
+        self.slowest_at_stop = self.job.slowest_output_time().map(String::from);
         if self.marker.resume_from.is_none() {
             self.marker.resume_from = self.job.slowest_output_time().or(self.job.start_time()).map(String::from);
         }
@@ -244,8 +259,10 @@ impl Progress {
 
     /// Where the job left off, unless the goal says otherwise.
     pub fn start_point(&mut self) -> Start {
+        let replay = self.marker.resume_from.clone().filter(|_| self.marker.must_replay);
         match (&self.goal.purpose, &self.goal.first_start) {
             (Purpose::Start(Some(start)), _) => start.clone(),
+            _ if replay.is_some() => replay.map_or(Start::LastOutput, Start::At),
             _ if self.job.last_output_time().is_some() => Start::LastOutput,
             (_, first) => {
                 let first = if *first == Start::LastOutput { Start::Now } else { first.clone() };
@@ -262,6 +279,20 @@ impl Progress {
         let from = self.marker.resume_from.clone().or(self.job.start_time().map(String::from))?;
         self.warnings.push(Warning::Replays(from.clone()));
         Some(Start::At(from))
+    }
+
+    /// The version that has just started takes events from here on. If it fails, its successor must go over them again.
+    pub fn note_start(&mut self, start: &Start) {
+        self.started_from = match start {
+            Start::At(time) => Some(time.clone()),
+            Start::Now | Start::LastOutput => self.slowest_at_stop.clone().or(self.job.start_time().map(String::from)),
+        };
+    }
+
+    pub fn owe_replay(&mut self) {
+        if let Some(from) = self.started_from.take() {
+            (self.marker.resume_from, self.marker.must_replay) = (Some(from), true);
+        }
     }
 
     pub fn owes_start_after_failure(&self) -> bool {
@@ -284,6 +315,11 @@ impl Progress {
         }
     }
 
+    pub fn has_taken_job_down(&self, error: &Error) -> bool {
+        self.has_held_at_rest
+            || matches!(error, Error::Azure(Step::Write(Write::Scale), _) | Error::WrongState(..) | Error::TimedOut(_))
+    }
+
     pub fn left_alone(&self) -> Left {
         if self.job.guid().is_some() && self.job.state().is_running() { Left::NotStopped } else { Left::Untouched }
     }
@@ -301,6 +337,7 @@ impl Progress {
             return Recovery::Leave(Left::Passing(state.0));
         } else if state.is_running() {
             return match self.marker.stage {
+                _ if matches!(error, Error::Unhealthy(_)) && self.ledger.has_begun() => Recovery::Halt,
                 Stage::Writing if touched => Recovery::Halt,
                 _ if touched => Recovery::Release(Left::RunningChanged),
                 _ if stop_may_follow => Recovery::Leave(Left::Passing(state.0)),
@@ -325,6 +362,7 @@ impl Progress {
             match self.ledger.require_undoable(&original, &undo, &self.job) {
                 Err(refusal) => WhyStopped::UndoFailed(refusal.into()),
                 Ok(template) => {
+                    self.marker.ends_stopped = false;
                     let course = Course::new(self.ledger.basis(), original, undo, Then::Start);
                     return Recovery::Undo(Box::new(Course {
                         template: Some(template),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::marker::{Added, Marker, Stage};
 use crate::stream_analytics::arm::Live;
 use crate::stream_analytics::arm::observe::observe;
+use crate::stream_analytics::condition::Condition;
 use crate::stream_analytics::error::Refusal;
 use crate::stream_analytics::id::JobId;
 use crate::stream_analytics::spec::{ChildId, Spec};
@@ -23,6 +24,8 @@ pub struct Status {
     /// Every child that it has, whoever manages it.
     pub children: Vec<ChildId>,
     pub authorised_by_person: Vec<ChildId>,
+    /// Read only for a job that is `Failed` or `Degraded`.
+    pub conditions: Vec<Condition>,
     /// Azure has refused this apply a change of tags or units while the job ran.
     #[serde(skip)]
     pub refuses_live_changes: bool,

@@ -148,6 +148,17 @@ impl ChildId {
     pub fn new(family: Family, name: &str) -> Self {
         Self { family, name: name.into() }
     }
+
+    /// From a name as a query writes it: in brackets or not, and a function with `udf.` or `uda.` before it.
+    pub fn in_query(family: Family, word: &str) -> Self {
+        let has_prefix = |(prefix, _): &(&str, &str)| {
+            family == Family::Functions && ["udf", "uda"].contains(&prefix.to_lowercase().as_str())
+        };
+        Self::new(
+            family,
+            word.split_once('.').filter(has_prefix).map_or(word, |(_, name)| name).trim_matches(['[', ']']),
+        )
+    }
 }
 
 impl Ord for ChildId {

@@ -1,0 +1,92 @@
+//! The warnings of a job's plan.
+
+use crate::plugin::Diagnostic;
+use crate::stream_analytics::arm::State;
+use crate::stream_analytics::rollout::plan::RolloutPlan;
+use crate::stream_analytics::rollout::{MarkerSeen, Status};
+use crate::stream_analytics::spec::ChildId;
+use crate::stream_analytics::{JobId, StopReason, Symptoms};
+use crate::text::list;
+
+pub fn stop(id: &JobId, rollout: &RolloutPlan, running: bool) -> Option<Diagnostic> {
+    let RolloutPlan::Restart { reason, certain, then_start, .. } = rollout else { return None };
+    let summary = format!("The job {} {} be stopped", id.name, if *certain { "will" } else { "may" });
+    let then = if *then_start {
+        "It is stopped once, updated, and started again from its last output event."
+    } else {
+        "It stays stopped."
+    };
+    let doubt = match (certain, running) {
+        (true, _) => "",
+        (false, true) => " The new values are not known yet; if they are the same, it keeps running.",
+        (false, false) => " That is if it is running by then, which is not known yet.",
+    };
+    Some(Diagnostic::warning(summary, format!("Because of {reason}.\n\n{then}{doubt}")))
+}
+
+pub fn unfinished(id: &JobId, marker: &MarkerSeen, restores: bool) -> Diagnostic {
+    let (summary, mut detail) = if marker.owes_start {
+        let then = if restores { "restores the job" } else { "leaves the job stopped" };
+        ("was left stopped by an interrupted apply", format!("This apply finishes the change and {then}."))
+    } else {
+        let detail = "No start is owed, so this apply only finishes the change and removes the marker.";
+        ("has the marker of an unfinished apply", detail.into())
+    };
+    if marker.held_by_another {
+        detail += " That apply may still be running; this one waits for it, or for its marker to expire.";
+    }
+    if !marker.added.is_empty() {
+        detail += &format!(
+            "\n\nThat apply may have added {}. Any that this plan neither keeps nor removes stays in Azure, unmanaged.",
+            list(&marker.added)
+        );
+    }
+    Diagnostic::warning(format!("The job {} {summary}", id.name), detail)
+}
+
+pub fn adopted(secrets: &[String]) -> Option<Diagnostic> {
+    if secrets.is_empty() {
+        return None;
+    }
+    let detail = format!(
+        "Azure does not return secrets, so these are taken to be the ones that the job has, and are not written: {}. A \
+         later change to one is written.",
+        list(secrets)
+    );
+    Some(Diagnostic::warning("Secrets are taken as they are", detail))
+}
+
+pub fn unmanaged(children: &[ChildId]) -> Option<Diagnostic> {
+    if children.is_empty() {
+        return None;
+    }
+    let detail = format!("They came with the import and the configuration does not name them: {}.", list(children));
+    Some(Diagnostic::warning("Some children leave the state and stay in Azure", detail))
+}
+
+pub fn unwell(id: &JobId, state: &State, status: &Status, rollout: &RolloutPlan) -> Option<Diagnostic> {
+    if !state.is_failed() && !state.is_degraded() {
+        return None;
+    }
+    let symptoms = Symptoms { state: state.0.clone(), conditions: status.conditions.clone(), errors: 0 };
+    let then = match rollout {
+        _ if state.is_degraded() => "",
+        RolloutPlan::WhileStopped { then_start: true, .. } => "\n\nThis apply starts it.",
+        _ => "\n\nThis plan does not start it. To have it started where it left off, set run_state = \"running\".",
+    };
+    Some(Diagnostic::warning(
+        format!("The job {} is {}", id.name, state.0),
+        format!("Azure says that it is {symptoms}{then}"),
+    ))
+}
+
+/// `starts_successor` is for a job that is replaced.
+pub fn removal(id: &JobId, reason: &StopReason, starts_successor: Option<bool>) -> Diagnostic {
+    let then = match starts_successor {
+        None => "",
+        Some(true) => " The new job will be started.",
+        Some(false) => " The new job will not be started; set run_state = \"running\" if it should be.",
+    };
+    let detail = format!("It is running, and {reason} also loses its place in its inputs.{then}");
+    Diagnostic::warning(format!("The job {} will be stopped and deleted", id.name), detail)
+}

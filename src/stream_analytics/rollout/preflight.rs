@@ -1,0 +1,28 @@
+//! The phase `Check`: all that can be found out about a course before the job is touched.
+
+use super::checks;
+use super::context::Context;
+use super::course::{Course, Then};
+use super::health::Baseline;
+use super::outcome::Warning;
+use super::progress::Progress;
+use super::query::needs_compiling;
+use crate::stream_analytics::error::Error;
+
+/// Returns the warnings, and what is wrong with the job already.
+pub async fn check(cx: &Context, course: &Course, progress: &Progress) -> Result<(Vec<Warning>, Baseline), Error> {
+    let (job, policy, mut warnings) = (&progress.job, &progress.goal.policy, Vec::new());
+    let will_start = course.then == Then::Start;
+    if needs_compiling(&course.current, &course.target) {
+        warnings.extend(checks::compile(&cx.client, &course.current, &course.target, job, will_start).await?);
+    }
+    if !will_start {
+        return Ok((warnings, Baseline::default()));
+    }
+    let baseline = Baseline::of(cx, job, !policy.verify_for.is_zero()).await;
+    if policy.check_connections {
+        let tested = checks::test(&cx.client, course.connections(), &course.target, job).await;
+        warnings.extend(checks::judge(&cx.client, tested, job, &baseline.conditions).await?);
+    }
+    Ok((warnings, baseline))
+}
