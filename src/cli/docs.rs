@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use sluice::{plugin::reference, provider};
 
-use super::Outcome;
+use super::output::Outcome;
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -13,7 +13,7 @@ use sluice::journal::admin::{self, Export};
 use sluice::journal::{Journal, now};
 use sluice::settings::{self, Settings};
 
-use super::{Outcome, print, read};
+use super::output::{Outcome, print, read};
 
 /// Consul is reached as the `consul` command reaches it: CONSUL_HTTP_ADDR, CONSUL_HTTP_TOKEN, CONSUL_CACERT and so on.
 #[derive(clap::Args)]

@@ -1,18 +1,18 @@
 //! The subcommands.
 
 mod docs;
+mod jobs;
 mod journal;
+mod output;
 mod publish;
 mod watch;
 
-use std::error::Error;
-use std::io::{Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use sluice::stream_analytics::migrate;
 
-type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+use self::output::{Outcome, print, read};
 
 /// Sluice is a Terraform provider for safe Stream Analytics updates and Consul service events.
 ///
@@ -36,6 +36,8 @@ enum Command {
     Watch(watch::Options),
     /// See, back up, move and cut event journals
     Journal(journal::Options),
+    /// List Stream Analytics jobs, and start those that a killed apply left stopped
+    Jobs(jobs::Options),
     /// Print the Sluice resource for the azurerm jobs in `terraform show -json`
     Migrate {
         /// The output of `terraform show -json`
@@ -65,6 +67,7 @@ pub async fn run() -> Outcome {
     match Arguments::parse_from(spelled.chain(bare.then(|| "--help".into()))).command {
         Command::Watch(options) => watch::run(options).await,
         Command::Journal(options) => journal::run(options).await,
+        Command::Jobs(options) => jobs::run(options).await,
         Command::Migrate { file, job } => {
             let shown = serde_json::from_str(&sluice::text::decode(&read(&file)?)?);
             let shown = shown.map_err(|error| {
@@ -76,16 +79,4 @@ pub async fn run() -> Outcome {
         Command::Package(options) => publish::package(options),
         Command::Docs(options) => docs::run(options),
     }
-}
-
-/// A file, or standard input for `-`.
-fn read(file: &Path) -> Outcome<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = if file == "-" { std::io::stdin().read_to_end(&mut bytes).map(|_| bytes) } else { std::fs::read(file) };
-    Ok(read.map_err(|error| format!("cannot read {}: {error}", file.display()))?)
-}
-
-/// Unlike `print!`, does not panic when the reader has gone.
-fn print(text: &str) -> Outcome {
-    Ok(std::io::stdout().write_all(text.as_bytes())?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use regex_lite::Regex;
 use sluice::mirror::{self, Release, SOURCE, Source, VERSION};
 
-use super::{Outcome, print};
+use super::output::{Outcome, print};
 
 #[derive(clap::Args)]
 pub struct Install {

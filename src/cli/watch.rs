@@ -6,7 +6,7 @@ use sluice::watch::{self, Mode, config};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::prelude::*;
 
-use super::Outcome;
+use super::output::Outcome;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("files").required(true).multiple(true))]

@@ -12,6 +12,7 @@ use crate::plugin::Registry;
 pub fn registry() -> Registry<Sluice> {
     Registry::default()
         .resource::<job::resource::Job>()
+        .resource::<job::schedule::Schedule>()
         .resource::<consul::event_record::EventRecord>()
         .resource::<consul::event_ack::EventAck>()
         .resource::<consul::stable_ids::StableIds>()

@@ -22,6 +22,11 @@ pub enum Step {
     Stop,
     Write(Write),
     Start,
+    /// With the attribute.
+    Grant(String),
+    ReadRole(String),
+    /// With the assignment's id.
+    Revoke(String),
 }
 
 impl fmt::Display for Step {
@@ -37,6 +42,9 @@ impl fmt::Display for Step {
             Self::Stop => "stopping the job",
             Self::Write(write) => return write.fmt(f),
             Self::Start => "starting the job",
+            Self::Grant(attribute) => return write!(f, "granting {attribute}"),
+            Self::ReadRole(attribute) => return write!(f, "reading {attribute}"),
+            Self::Revoke(id) => return write!(f, "deleting the role assignment {id}"),
         })
     }
 }
@@ -117,6 +125,21 @@ pub enum Refusal {
          apply again, or set halt_after_failure = false."
     )]
     Halted(String),
+    #[error("{0} names a role that does not exist at its scope. Check the spelling with `az role definition list`.")]
+    NoSuchRole(String),
+    #[error(
+        "{0} needs the permission Microsoft.Authorization/roleAssignments/write at its scope, which a Contributor lacks. Get \
+         the role Role Based Access Control Administrator there, or grant the role elsewhere."
+    )]
+    MayNotGrant(String),
+    #[error("{0} cannot be granted, because Azure shows no principal for the job's identity")]
+    NoPrincipal(String),
+    #[error(
+        "{} would use an identity that is made by this apply, and so has no role yet: the job could not start again. Set \
+         role_assignments; or add the identity alone, grant its roles, and switch to Msi in a later apply.",
+        list(.0)
+    )]
+    IdentityHasNoRoles(Vec<Attribute>),
     #[error("The job is to be started, but inputs has no stream, and Azure starts no job without one. Add one.")]
     NoStream,
     #[error("The job {name} already exists. To manage it with this resource, import it:\n\n  terraform import ADDRESS '{0}'", name = .0.name)]
@@ -156,6 +179,8 @@ pub enum StopReason {
     RunState,
     Action,
     Destroy,
+    Replay,
+    Unschedule,
     Replace(Vec<Attribute>),
 }
 
@@ -165,6 +190,8 @@ impl fmt::Display for StopReason {
             Self::Change(attributes) => write!(f, "the change to {}", list(attributes)),
             Self::RunState => write!(f, "its run state"),
             Self::Action => write!(f, "this action"),
+            Self::Replay => write!(f, "the new start_time"),
+            Self::Unschedule => write!(f, "the removal of its schedule"),
             Self::Destroy => write!(f, "destroying it"),
             Self::Replace(attributes) => write!(f, "replacing it for the change to {}", list(attributes)),
         }

@@ -24,6 +24,11 @@ fn check_etag(request: &Request, current: Option<&str>) -> Outcome<()> {
     Ok(())
 }
 
+/// Every user-assigned identity exists.
+fn assigned_identity(id: &str) -> Value {
+    json!({ "principalId": format!("principal-of-{}", id.rsplit('/').next().unwrap_or_default()) })
+}
+
 fn page(items: Vec<Value>, request: &Request, settings: &Settings) -> Response {
     let skipped = request.query("$skipToken").and_then(|token| token.parse().ok()).unwrap_or(0);
     let mut next = request.url.clone();
@@ -52,6 +57,9 @@ impl Azure {
         self.advance();
         if let Some(at) = lower.windows(2).position(|pair| pair == ["providers", "microsoft.authorization"]) {
             return self.authorization(&format!("/{}", lower[..at].join("/")), &lower[at + 2..], request);
+        }
+        if let ("GET", [.., "userassignedidentities", _]) = (request.method.as_str(), &lower[..]) {
+            return Ok(Response::ok(json!({ "properties": assigned_identity(request.url.path()) })));
         }
         if !lower.contains(&"microsoft.insights") && !["2020-03-01", PREVIEW].contains(&version.as_str()) {
             return Err(Response::arm_error(
@@ -215,7 +223,7 @@ fn write_settings(job: &mut Job, mut body: Value, old_identity: &Value, settings
         }
         let assigned = identity.get_mut("userAssignedIdentities").and_then(Value::as_object_mut);
         for (id, assigned) in assigned.into_iter().flatten() {
-            *assigned = json!({ "principalId": format!("principal-of-{}", id.rsplit('/').next().unwrap_or_default()) });
+            *assigned = assigned_identity(id);
         }
         job.document["identity"] = identity;
     }

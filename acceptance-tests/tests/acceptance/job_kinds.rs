@@ -6,8 +6,9 @@ use crate::job_rig::{Rig, blob};
 
 #[test]
 fn kusto_postgresql_delta_and_raw_are_written_as_arm_has_them() {
-    let mut rig = Rig::running();
+    let mut rig = Rig::new();
     rig.job["identity"] = json!({ "type": "SystemAssigned" });
+    let mut rig = rig.started();
     rig.job["outputs"]["explorer"] = json!({ "kusto": { "cluster": "https://c", "database": "d", "table": "t" } });
     rig.job["outputs"]["pgs"] =
         json!({ "postgresql": { "server": "s", "database": "d", "table": "t", "user": "u", "password": "secret-pg" } });

@@ -6,9 +6,10 @@ use acceptance_tests::simulator::{Job, Settings, Simulator, Switches};
 use serde_json::{Value, json};
 use sluice::stream_analytics::arm::Start;
 use sluice::stream_analytics::rollout::plan::{RolloutPlan, plan};
-use sluice::stream_analytics::rollout::{self, Clock, Context, Outcome, Policy, Status};
+use sluice::stream_analytics::rollout::{self, Clock, Context, Outcome, Policy, Status, Wanted};
 use sluice::stream_analytics::schema::job::FIELDS;
 use sluice::stream_analytics::spec::Spec;
+use sluice::stream_analytics::spec::roles::{Role, RoleAssignment};
 
 use crate::in_process::context;
 use crate::job_rig::{blob, job};
@@ -34,6 +35,16 @@ impl From<Outcome> for Applied {
 
 fn spec(attributes: &Value) -> Spec {
     Spec::from_attributes(&serde_json::from_value(attributes.clone()).unwrap())
+}
+
+fn wanted(attributes: &Value, policy: &Policy) -> Wanted {
+    let role = |(key, role): (&String, &Value)| RoleAssignment {
+        key: key.clone(),
+        scope: role["scope"].as_str().unwrap().into(),
+        role: Role::Named(role["role_definition_name"].as_str().unwrap().into()),
+    };
+    let roles = attributes["role_assignments"].as_object().into_iter().flatten().map(role).collect();
+    Wanted { spec: spec(attributes), roles, policy: policy.clone(), first_start: Start::Now }
 }
 
 pub fn settings(switches: Switches) -> Settings {
@@ -73,7 +84,7 @@ impl World {
 
     pub async fn create(&self, cx: &Context) -> Value {
         let running = Policy { run_state: Some(true), ..Policy::default() };
-        let created = Applied::from(rollout::create(cx, &spec(&self.old), &running, Start::Now).await);
+        let created = Applied::from(rollout::create(cx, &wanted(&self.old, &running)).await);
         assert_eq!(created.error, None);
         created.state
     }
@@ -111,22 +122,22 @@ impl Drop for World {
 /// Applies a plan that was made while the job ran.
 pub async fn apply_saved(cx: &Context, state: &Value, new: &Value, policy: &Policy) -> Applied {
     let shown = Status { running: true, ..Status::default() };
-    rollout::update(cx, &spec(state), &spec(new), &shown, policy, Start::Now).await.into()
+    rollout::update(cx, &spec(state), &wanted(new, policy), &shown).await.into()
 }
 
 /// Refreshes, plans and applies as Terraform would: no rollout runs unless the plan sees a reason.
 pub async fn apply(cx: &Context, state: &Value, new: &Value, policy: &Policy) -> Applied {
     let unchanged = |error| Applied { state: state.clone(), error };
-    let (id, new) = (&cx.client.id, spec(new));
+    let (id, wanted) = (&cx.client.id, wanted(new, policy));
     let job = match cx.client.read().await {
         Ok(job) => job,
         Err(error) => return unchanged(Some(error.to_string())),
     };
     let (old, shown) =
         rollout::refresh(id, &spec(state), &job, cx.notes.marker(id), &cx.holder, cx.clock.unix()).unwrap();
-    match plan(id, &old, &new, &shown, policy) {
+    match plan(id, &old, &wanted.spec, &shown, policy) {
         Err(refusal) => unchanged(Some(refusal.to_string())),
         Ok(RolloutPlan::Nothing) => unchanged(None),
-        Ok(_) => rollout::update(cx, &old, &new, &shown, policy, Start::Now).await.into(),
+        Ok(_) => rollout::update(cx, &old, &wanted, &shown).await.into(),
     }
 }

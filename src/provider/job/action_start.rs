@@ -3,10 +3,11 @@
 use async_trait::async_trait;
 
 use super::schema::StartAt;
-use super::target::Target;
+use super::target::{REPLAYS, Target, plan_stop};
 use crate::model;
 use crate::plugin::{Action, Call, Diagnostic, Result};
 use crate::provider::config::Sluice;
+use crate::stream_analytics::StopReason;
 
 model! {
     pub struct Start {
@@ -18,12 +19,19 @@ model! {
 #[async_trait]
 impl Action<Sluice> for Start {
     const NAME: &str = "sluice_stream_analytics_start";
-    const DOC: &str =
-        "Starts a job that is not running. With no `start_mode` it starts where it left off. Needs Terraform 1.14.";
+    const DOC: &str = "Starts a job. With no `start_mode` it starts where it left off. With a `start_time`, a job that is running is \
+ stopped first, if the provider's policy allows, and replays from that time. Needs Terraform 1.14.";
     type Model = Self;
 
     fn validate(config: &Self) -> Vec<Diagnostic> {
         Vec::from_iter(config.at.validate())
+    }
+
+    async fn plan(call: &mut Call<Sluice>, config: Self) -> Result<()> {
+        if config.at.start_time.is_null() {
+            return Ok(());
+        }
+        plan_stop(call, config.target.id(), StopReason::Replay, REPLAYS).await
     }
 
     async fn invoke(call: &mut Call<Sluice>, config: Self) -> Result<()> {

@@ -1,64 +1,110 @@
-//! Creating and updating a job, and what goes into the state afterwards.
+//! Creating, updating and deleting a job, and what goes into the state afterwards.
 
 use super::impact::Impact;
 use super::memory::Memory;
 use super::plan::{self, policy_of, target};
+use super::roles::assignments;
 use super::schema::JobModel;
 use super::target::context;
 use super::values::declared;
 use crate::plugin::{Call, Declared, Diagnostic, Result};
 use crate::provider::config::Sluice;
+use crate::stream_analytics::Error;
 use crate::stream_analytics::arm::{Live, Start};
-use crate::stream_analytics::rollout::{self, Context, Left, MarkerSeen, Outcome, Status, refresh};
-use crate::stream_analytics::schema::job::{NAME, RESOURCE_GROUP};
+use crate::stream_analytics::rollout::roles::{own_ids, revoke};
+use crate::stream_analytics::rollout::{self, Context, Left, MarkerSeen, Outcome, Status, Wanted, refresh};
+use crate::stream_analytics::schema::job::{IDENTITY, NAME, RESOURCE_GROUP};
 use crate::stream_analytics::spec::Spec;
+use crate::stream_analytics::spec::compare::differs;
+use crate::stream_analytics::spec::roles::RoleAssignment;
 use crate::stream_analytics::spec::secrets::redact;
-use crate::text::random_id;
+use crate::text::{list, random_id};
 
-/// What is still unknown now is for Azure to fill in.
-fn wanted(planned: &JobModel, config: &JobModel) -> Spec {
-    let mut planned = planned.clone();
-    planned.spec.resolve(&Declared::default());
-    target(&planned, config)
-}
-
-fn first_start(planned: &JobModel) -> Start {
-    planned.first_start.start().unwrap_or(Start::Now)
-}
-
-pub async fn create(call: &mut Call<Sluice>, mut planned: JobModel, config: JobModel) -> Result<JobModel> {
-    let (new, policy) = (wanted(&planned, &config), policy_of(call, &planned).unwrap_or_default());
-    let id =
-        call.provider.job_id(new[&RESOURCE_GROUP].text().unwrap_or_default(), new[&NAME].text().unwrap_or_default())?;
-    planned.id = id.to_string().into();
-    let memory = Memory { holder: random_id(), ..Memory::default() };
-    let cx = context(call, id, memory.holder.clone(), &planned.timeouts.get().unwrap_or_default().create).await?;
-    let outcome = rollout::create(&cx, &new, &policy, first_start(&planned)).await;
-    match &outcome.failure {
-        Some(failure) if matches!(failure.left, Left::NotCreated) => {
-            Err(Diagnostic::error("Cannot create the job", redact(&failure.error.to_string(), &[&new])))
-        }
-        _ => {
-            report(call, &cx, "The job was created, but is not ready", &outcome, &[&new]);
-            Ok(store(call, &cx, memory, planned.clone(), planned, &outcome))
-        }
+fn wanted(call: &Call<Sluice>, planned: &JobModel, config: &JobModel) -> Wanted {
+    // What is still unknown now is for Azure to fill in.
+    let mut known = planned.clone();
+    known.spec.resolve(&Declared::default());
+    Wanted {
+        spec: target(&known, config),
+        roles: assignments(&planned.role_assignments),
+        policy: policy_of(call, planned).unwrap_or_default(),
+        first_start: planned.first_start.start().unwrap_or(Start::Now),
     }
 }
 
+pub async fn create(call: &mut Call<Sluice>, mut planned: JobModel, config: JobModel) -> Result<JobModel> {
+    let wanted = wanted(call, &planned, &config);
+    let text = |field| wanted.spec[field].text().unwrap_or_default();
+    let id = call.provider.job_id(text(&RESOURCE_GROUP), text(&NAME))?;
+    planned.id = id.to_string().into();
+    let memory = Memory { holder: random_id(), ..Memory::default() };
+    let cx = context(call, id, memory.holder.clone(), &planned.timeouts.get().unwrap_or_default().create).await?;
+    let outcome = rollout::create(&cx, &wanted).await;
+    if let Some(failure) = outcome.failure.as_ref().filter(|failure| matches!(failure.left, Left::NotCreated)) {
+        return Err(Diagnostic::error("Cannot create the job", redact(&failure.error.to_string(), &[&wanted.spec])));
+    }
+    report(call, &cx, "The job was created, but is not ready", &outcome, &[&wanted.spec]);
+    Ok(store(call, &cx, memory, planned.clone(), planned, &outcome))
+}
+
 pub async fn update(call: &mut Call<Sluice>, prior: JobModel, planned: JobModel, config: JobModel) -> Result<JobModel> {
-    let memory = call.private.get::<Memory>()?;
+    let mut memory = call.private.get::<Memory>()?;
     if !planned.job_state.is_unknown() {
         call.private.set(&Memory { unclaimed: Vec::new(), ..memory });
         return Ok(JobModel { rollout: Impact::settled(planned.rollout.clone(), false), ..planned });
     }
-    let (new, policy) = (wanted(&planned, &config), policy_of(call, &planned).unwrap_or_default());
-    let (old, _) = memory.without_unclaimed(prior.spec(), &new);
+    let mut wanted = wanted(call, &planned, &config);
+    let (old, _) = memory.without_unclaimed(prior.spec(), &wanted.spec);
+    let keeps_roles =
+        planned.role_assignments == prior.role_assignments && !differs(&IDENTITY, &old.settings, &wanted.spec.settings);
+    if keeps_roles {
+        wanted.roles.clear();
+    }
     let cx =
         context(call, prior.id()?, memory.holder.clone(), &planned.timeouts.get().unwrap_or_default().update).await?;
-    let outcome =
-        rollout::update(&cx, &old, &new, &plan::status(&memory, &prior), &policy, first_start(&planned)).await;
-    report(call, &cx, "Cannot update the job", &outcome, &[&old, &new]);
+    let outcome = rollout::update(&cx, &old, &wanted, &plan::status(&memory, &prior)).await;
+    report(call, &cx, "Cannot update the job", &outcome, &[&old, &wanted.spec]);
+    memory.spare_grants.extend(outcome.granted.clone());
+    if outcome.failure.is_none() && !(keeps_roles && memory.spare_grants.is_empty()) {
+        let principal = outcome.job.as_ref().and_then(Live::principal);
+        if let Err(error) =
+            revoke_others(&cx, &mut memory, &prior, principal, &assignments(&planned.role_assignments)).await
+        {
+            call.report(Diagnostic::error("The job was updated, but keeps a role that it should not", error));
+        }
+    }
     Ok(store(call, &cx, memory, prior, planned, &outcome))
+}
+
+pub async fn delete(call: &mut Call<Sluice>, state: JobModel) -> Result<()> {
+    let mut memory = call.private.get::<Memory>()?;
+    let cx =
+        context(call, state.id()?, memory.holder.clone(), &state.timeouts.get().unwrap_or_default().delete).await?;
+    let policy = call.provider.policy(&state.update_policy).unwrap_or_default();
+    rollout::delete(&cx, &policy).await.map_err(|error| Diagnostic::error("Cannot delete the job", error))?;
+    if let Err(error) = revoke_others(&cx, &mut memory, &state, None, &[]).await {
+        let detail = format!("{error}\n\nDelete by hand what is left of: {}", list(&memory.spare_grants));
+        call.report(Diagnostic::warning(
+            format!("The job {} is gone, but not all its roles", cx.client.id.name),
+            detail,
+        ));
+    }
+    Ok(())
+}
+
+/// Deletes the assignments that Sluice has made, but for those that give `principal` the roles `kept`.
+async fn revoke_others(
+    cx: &Context,
+    memory: &mut Memory,
+    prior: &JobModel,
+    principal: Option<&str>,
+    kept: &[RoleAssignment],
+) -> std::result::Result<(), Error> {
+    let made = own_ids(&cx.client, memory.status.principal.as_deref(), &assignments(&prior.role_assignments)).await?;
+    memory.spare_grants.extend(made);
+    let kept = own_ids(&cx.client, principal, kept).await?;
+    memory.spare_grants.retain(|id| !kept.contains(id));
+    revoke(&cx.client, &mut memory.spare_grants).await
 }
 
 fn report(call: &mut Call<Sluice>, cx: &Context, failed: &str, outcome: &Outcome, secrets_of: &[&Spec]) {
@@ -82,7 +128,13 @@ fn store(
     let job = outcome.job.as_ref();
     if let (None, Some(job)) = (&outcome.failure, job) {
         let stuck_marker = job.marker_tag().map(String::from);
-        call.private.set(&Memory { holder: memory.holder, stuck_marker, status: Status::of(job), ..Memory::default() });
+        call.private.set(&Memory {
+            holder: memory.holder,
+            spare_grants: memory.spare_grants,
+            stuck_marker,
+            status: Status::of(job),
+            ..Memory::default()
+        });
         planned.spec.resolve(&declared(&outcome.spec));
         planned.rollout = Impact::settled(planned.rollout, outcome.has_stopped_job);
         return JobModel { run_state: planned.run_state.clone(), ..planned.with_state_of(job) };

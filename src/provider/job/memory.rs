@@ -16,6 +16,8 @@ pub struct Memory {
     pub unclaimed: Vec<ChildId>,
     /// A marker that Azure would not let us remove from the running job. Planning to try again would never end.
     pub stuck_marker: Option<String>,
+    /// The ids of role assignments that Sluice made and the state does not name, because an apply failed.
+    pub spare_grants: Vec<String>,
     /// Whether the job ran when it was last planned for. The plan of its replacement has no other way to know.
     pub was_running: bool,
     /// Why the policy would not let that replacement stop it.

@@ -10,6 +10,8 @@ mod memory;
 mod notices;
 mod plan;
 pub mod resource;
+mod roles;
+pub mod schedule;
 mod schema;
 mod target;
 mod values;

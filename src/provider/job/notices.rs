@@ -4,7 +4,7 @@ use crate::plugin::Diagnostic;
 use crate::stream_analytics::arm::State;
 use crate::stream_analytics::rollout::plan::RolloutPlan;
 use crate::stream_analytics::rollout::{MarkerSeen, Status};
-use crate::stream_analytics::spec::ChildId;
+use crate::stream_analytics::spec::{Attribute, ChildId};
 use crate::stream_analytics::{JobId, StopReason, Symptoms};
 use crate::text::list;
 
@@ -89,4 +89,19 @@ pub fn removal(id: &JobId, reason: &StopReason, starts_successor: Option<bool>) 
     };
     let detail = format!("It is running, and {reason} also loses its place in its inputs.{then}");
     Diagnostic::warning(format!("The job {} will be stopped and deleted", id.name), detail)
+}
+
+pub fn no_roles(name: &str, users: &[Attribute]) -> Diagnostic {
+    let detail = format!(
+        "{} would use an identity that is made with the job, and so has no role at its first start. Set role_assignments; \
+         or leave run_state unset, and start the job with sluice_stream_analytics_job_schedule after its grants.",
+        list(users)
+    );
+    Diagnostic::warning(format!("The job {name} will probably not start"), detail)
+}
+
+pub fn down_for_roles(id: &JobId) -> Diagnostic {
+    let detail = "Its identity is made while it is stopped, and new roles take minutes to work. For two short stops \
+                  instead, add identity and role_assignments first, and switch to Msi in a later apply.";
+    Diagnostic::warning(format!("The job {} stays down until its roles work", id.name), detail)
 }

@@ -3,7 +3,7 @@
 use super::impact::Impact;
 use super::memory::Memory;
 use super::schema::JobModel;
-use super::{notices, values};
+use super::{notices, roles, values};
 use crate::plugin::{Attr, Call, Diagnostic, Model, Plan, Result};
 use crate::provider::config::Sluice;
 use crate::stream_analytics::arm::{Live, State};
@@ -59,7 +59,7 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
         }
         // At apply it asks once more, when the old job is gone, and the answer must agree with this one.
         plan.planned.rollout = if memory.was_running { Attr::unknown() } else { Impact::none().into() };
-        return plan_creation(call, &new, &policy).await;
+        return plan_creation(call, &plan.planned, &new, &policy).await;
     };
     if memory.adopting {
         let detail = "A job that was imported or moved must be read first. Plan without -refresh=false, and with a \
@@ -76,7 +76,7 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
         plan.replace = replacing.iter().map(|attribute| attribute.to_string().as_str().into()).collect();
         // Terraform drops the warnings of its second question, so they are given here.
         plan_removal(call, prior, &StopReason::Replace(replacing), Some(policy.runs_after_apply(false)))?;
-        return plan_creation(call, &new, &policy).await;
+        return plan_creation(call, &plan.planned, &new, &policy).await;
     }
     require_within_limits(call, &old, &new)?;
     if old[&IDENTITY][&IDENTITY_TYPE] != new[&IDENTITY][&IDENTITY_TYPE] {
@@ -87,6 +87,11 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
 
     let status = status(&memory, prior);
     let rollout = plan::plan(&id, &old, &new, &status, &policy).map_err(refused)?;
+    let users = plan::users_of_new_identity(&old, &new);
+    let waits_while_down = matches!(rollout, RolloutPlan::Restart { then_start: true, .. }) && !users.is_empty();
+    if waits_while_down && roles::are_none(&plan.planned.role_assignments) {
+        return Err(refused(Refusal::IdentityHasNoRoles(users)));
+    }
     if query::needs_compiling(&old, &new) {
         let has_foreign_children = status.children.iter().any(|id| !old.children.contains_key(id));
         compile(call, &old, &new, has_foreign_children, rollout.starts_job()).await?;
@@ -95,7 +100,8 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
     let may_be_no_change =
         plan.planned.has_unknown() && rollout.change().differences.iter().all(|difference| !difference.certain);
     // An unknown `job_state` is also what tells the apply that there is work to do.
-    if rollout != RolloutPlan::Nothing || plan.planned.run_state.is_unknown() {
+    let changes_roles = plan.planned.role_assignments != prior.role_assignments || !memory.spare_grants.is_empty();
+    if rollout != RolloutPlan::Nothing || plan.planned.run_state.is_unknown() || changes_roles {
         plan.planned.job_state = Attr::unknown();
     }
     if plan.planned != *prior {
@@ -107,6 +113,7 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
         status.marker.as_ref().map(|marker| notices::unfinished(&id, marker, policy.runs_after_apply(true))),
         notices::adopted(&secrets::adopted(rollout.change(), &old, &new)),
         notices::unmanaged(&let_go),
+        Some(notices::down_for_roles(&id)).filter(|_| waits_while_down),
         notices::stop(&id, &rollout, status.running),
     ];
     for notice in notices.into_iter().flatten() {
@@ -115,7 +122,11 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
     Ok(())
 }
 
-async fn plan_creation(call: &mut Call<Sluice>, new: &Spec, policy: &Policy) -> Result<()> {
+async fn plan_creation(call: &mut Call<Sluice>, planned: &JobModel, new: &Spec, policy: &Policy) -> Result<()> {
+    let users = plan::users_of_new_identity(&Spec::default(), new);
+    if roles::are_none(&planned.role_assignments) && policy.runs_after_apply(false) && !users.is_empty() {
+        call.report(notices::no_roles(new[&NAME].text().unwrap_or_default(), &users));
+    }
     require_within_limits(call, &Spec::default(), new)?;
     plan::require_creatable(new, policy).map_err(refused)?;
     compile(call, &Spec::default(), new, false, policy.runs_after_apply(false)).await

@@ -9,14 +9,14 @@ use super::memory::Memory;
 use super::plan::{self, unreadable};
 use super::schema::JobModel;
 use super::target::context;
-use super::{apply, values};
+use super::{apply, roles, values};
 use crate::plugin::{Attr, Call, Diagnostic, Plan, Private, Resource, Result};
 use crate::provider::config::Sluice;
 use crate::provider::duration::duration;
 use crate::stream_analytics::arm::Live;
 use crate::stream_analytics::rollout::marker::{Marker, Stage};
-use crate::stream_analytics::rollout::{self, health, refresh};
-use crate::stream_analytics::schema::job::{ACCOUNT_KEY, STORAGE_ACCOUNT};
+use crate::stream_analytics::rollout::{health, refresh};
+use crate::stream_analytics::schema::job::{ACCOUNT_KEY, IDENTITY, STORAGE_ACCOUNT};
 use crate::stream_analytics::spec::check::check;
 use crate::stream_analytics::spec::{Spec, Value};
 use crate::stream_analytics::{Error, JobId, Step, StopReason};
@@ -34,8 +34,14 @@ impl Resource<Sluice> for Job {
     type Model = JobModel;
 
     fn validate(config: &JobModel) -> Vec<Diagnostic> {
-        let problems = check(&values::attributes(&config.spec));
-        problems.into_iter().map(values::invalid).chain(config.first_start.validate()).collect()
+        let attributes = values::attributes(&config.spec);
+        let of_roles = roles::validate(&config.role_assignments, !attributes[&IDENTITY].is_unset());
+        check(&attributes)
+            .into_iter()
+            .map(values::invalid)
+            .chain(config.first_start.validate())
+            .chain(of_roles)
+            .collect()
     }
 
     async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<()> {
@@ -77,7 +83,9 @@ impl Resource<Sluice> for Job {
             memory.status.marker = None;
         }
         call.private.set(&memory);
-        Ok(Some(JobModel { spec: values::declared(&spec), ..state }.with_state_of(&job)))
+        let role_assignments =
+            roles::refreshed(call, &cx.client, job.principal(), state.role_assignments.clone()).await;
+        Ok(Some(JobModel { spec: values::declared(&spec), role_assignments, ..state }.with_state_of(&job)))
     }
 
     async fn apply(
@@ -93,10 +101,7 @@ impl Resource<Sluice> for Job {
     }
 
     async fn delete(call: &mut Call<Sluice>, state: JobModel) -> Result<()> {
-        let timeout = state.timeouts.get().unwrap_or_default().delete;
-        let cx = context(call, state.id()?, call.private.get::<Memory>()?.holder, &timeout).await?;
-        let policy = call.provider.policy(&state.update_policy).unwrap_or_default();
-        rollout::delete(&cx, &policy).await.map_err(|error| Diagnostic::error("Cannot delete the job", error))
+        apply::delete(call, state).await
     }
 
     fn import(id: &str, private: &mut Private) -> Result<JobModel> {

@@ -1,6 +1,9 @@
 //! The job resource's attributes, from the tables in `stream_analytics`.
 
+use std::collections::BTreeMap;
+
 use super::impact::Impact;
+use super::roles::RoleModel;
 use super::values::attributes;
 use crate::model;
 use crate::plugin::{
@@ -21,6 +24,9 @@ model! {
         /// Sluice starts or stops the job to match, and it wins over `run_state_after_apply`. Unset: a new job is not
         /// started, and whoever starts or stops it is not overruled.
         run_state: String = optional().one_of(&["running", "stopped"]),
+        /// Roles for the job's own identity, by a key of your choice. Sluice grants them, waits until they work, and only
+        /// then writes and starts what uses them. It deletes only assignments that it made. **No stop.**
+        role_assignments: BTreeMap<String, Attr<RoleModel>> = optional(),
         /// The provider's `stream_analytics` settings, for this job alone. **No stop.**
         update_policy: UpdatePolicy = optional(),
         /// How long each wait may take. **No stop.**

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use super::plan::{refused, unreadable};
 use crate::model;
 use crate::plugin::{Attr, Call, Check, Diagnostic, Result, optional, required};
 use crate::provider::config::Sluice;
 use crate::provider::duration::{DURATION, duration};
-use crate::stream_analytics::JobId;
 use crate::stream_analytics::rollout::{Clock, Context, Failure, Notes, Policy, Window};
+use crate::stream_analytics::{JobId, StopReason};
 
 pub async fn context(call: &Call<Sluice>, id: JobId, holder: String, timeout: &Attr<String>) -> Result<Context> {
     Ok(Context {
@@ -20,6 +21,22 @@ pub async fn context(call: &Call<Sluice>, id: JobId, holder: String, timeout: &A
         interrupted: call.interrupted.clone(),
         progress: call.progress.clone(),
     })
+}
+
+pub const REPLAYS: &str = "It is started again from start_time. Events since then are written again, and any before then \
+                           that it has not reached are skipped.";
+
+/// If the job can be read now and is running, warns that it will be stopped, or fails if the policy forbids that.
+pub async fn plan_stop(call: &mut Call<Sluice>, id: Option<JobId>, reason: StopReason, then: &str) -> Result<()> {
+    let Some(id) = id.filter(|_| call.provider.knows_azure()) else { return Ok(()) };
+    let job = call.provider.job(id.clone()).await?.find().await.map_err(unreadable)?;
+    if job.is_some_and(|job| job.state().is_running()) {
+        if let Some(policy) = call.provider.policy(&Attr::Null) {
+            policy.permit_stop(&id, &reason).map_err(refused)?;
+        }
+        call.report(Diagnostic::warning(format!("The job {} will be stopped for {reason}", id.name), then));
+    }
+    Ok(())
 }
 
 model! {

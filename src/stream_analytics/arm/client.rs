@@ -30,6 +30,20 @@ impl Client {
         Request::new(method, self.arm.url(self.id.segments().iter().chain(below).copied(), api_version))
     }
 
+    /// The jobs of a subscription, without their children.
+    pub async fn list(arm: &Arm, subscription: &str, resource_group: Option<&str>) -> Sent<Vec<(Self, Live)>> {
+        let group = resource_group.into_iter().flat_map(|name| ["resourceGroups", name]);
+        let path = ["subscriptions", subscription].into_iter().chain(group).chain([
+            "providers",
+            "Microsoft.StreamAnalytics",
+            "streamingjobs",
+        ]);
+        let job = |document: Json| {
+            Some((Self { arm: arm.clone(), id: document["id"].as_str()?.parse().ok()? }, Live::new(document, None)))
+        };
+        Ok(arm.list(arm.url(path, PREVIEW)).await?.into_iter().filter_map(job).collect())
+    }
+
     /// The whole job, in one request.
     pub async fn find(&self) -> Result<Option<Live>, Error> {
         match self.read().await {

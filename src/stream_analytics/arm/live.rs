@@ -174,6 +174,12 @@ impl Live {
         self.children.iter().filter(|(_, child)| has_token(child)).map(|(id, _)| id.clone()).collect()
     }
 
+    /// The children that sign in with the job's identity. Power BI says so even where a person is to authorise it.
+    pub fn identity_users(&self) -> Vec<ChildId> {
+        let uses_it = |id: &ChildId| self.children[id]["datasource"]["properties"]["authenticationMode"] == "Msi";
+        self.children().filter(|id| uses_it(id) && self.kind_of(id).is_some_and(|kind| kind.seeds.is_empty())).collect()
+    }
+
     pub(super) fn transformation(&self) -> &Json {
         &self.document["properties"]["transformation"]
     }

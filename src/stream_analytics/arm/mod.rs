@@ -7,10 +7,12 @@ mod live;
 pub mod observe;
 mod probes;
 mod request;
+mod roles;
 mod start;
 mod transition;
 
 pub use client::Client;
 pub use live::{Live, State, Tags};
 pub use probes::{Compilation, Connection};
+pub use roles::Grant;
 pub use start::Start;

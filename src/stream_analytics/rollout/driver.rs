@@ -9,64 +9,22 @@ use tokio_util::sync::CancellationToken;
 use super::context::Context;
 use super::course::{Course, Then};
 use super::goal::{Goal, Purpose};
-use super::lease::{Lease, Takeover};
+use super::lease::Lease;
 use super::ledger::Fate;
 use super::machine::{Event, Phase, step};
 use super::outcome::{Outcome, Warning};
 use super::plan::require_creatable;
-use super::policy::Policy;
 use super::progress::Progress;
 use super::proof::Proof;
-use super::status::Status;
-use super::{checks, health, preflight, writes};
+use super::{checks, health, preflight, roles, writes};
+use crate::stream_analytics::arm::Live;
 use crate::stream_analytics::arm::observe::{adopt, observe};
-use crate::stream_analytics::arm::{Live, Start};
-use crate::stream_analytics::error::{Error, Refusal, Step, StopReason};
+use crate::stream_analytics::error::{Error, Refusal, Step};
 use crate::stream_analytics::schema::field::Class;
-use crate::stream_analytics::spec::Spec;
 use crate::stream_analytics::spec::change::{Change, Write};
 
 /// A rollout's place among those that may have a job down. It is kept to the end, through any undo.
 type Place = Option<tokio::sync::OwnedSemaphorePermit>;
-
-pub async fn create(cx: &Context, spec: &Spec, policy: &Policy, first_start: Start) -> Outcome {
-    let goal =
-        Goal { purpose: Purpose::Create, old: spec.clone(), new: spec.clone(), policy: policy.clone(), first_start };
-    run(cx, &Lease::new(cx, Takeover::Any), goal).await
-}
-
-/// `shown` is the status that the plan was made for.
-pub async fn update(
-    cx: &Context,
-    old: &Spec,
-    new: &Spec,
-    shown: &Status,
-    policy: &Policy,
-    first_start: Start,
-) -> Outcome {
-    let lease = Lease::new(cx, Takeover::Seen(shown.marker.as_ref().map(|marker| marker.apply.clone())));
-    let purpose = Purpose::Update(shown.clone());
-    run(cx, &lease, Goal { purpose, old: old.clone(), new: new.clone(), policy: policy.clone(), first_start }).await
-}
-
-pub async fn delete(cx: &Context, policy: &Policy) -> Result<(), Error> {
-    let lease = Lease::new(cx, Takeover::Any);
-    let job = match cx.unless_interrupted(cx.wait(Step::AwaitTurn, lease.await_turn())).await {
-        Err(Error::Gone) => return Ok(()),
-        job => job?,
-    };
-    if job.state().is_running() {
-        policy.permit_stop(&cx.client.id, &StopReason::Destroy)?;
-        cx.fleet.permit_stop()?;
-    }
-    let proof = Proof::new(&lease, &cx.interrupted);
-    let deletion = async { cx.client.delete(proof.clone()).await.map_err(Error::during(Step::Delete)) };
-    match cx.wait(Step::Delete, deletion).await.map_err(|error| proof.explain(error)) {
-        Ok(()) | Err(Error::Gone) => cx.notes.set_marker(&cx.client.id, None),
-        Err(error) => return Err(error),
-    }
-    Ok(())
-}
 
 pub(super) async fn run(cx: &Context, lease: &Lease, goal: Goal) -> Outcome {
     let mut phase = if matches!(goal.purpose, Purpose::Create) { Phase::Create } else { Phase::AwaitTurn };
@@ -79,7 +37,7 @@ pub(super) async fn run(cx: &Context, lease: &Lease, goal: Goal) -> Outcome {
             }
             let event = perform(cx, lease, &phase, &mut progress, &mut place).await;
             is_current = event.outcome.is_ok();
-            phase = step(&mut progress, phase, event);
+            phase = step(&mut progress, phase, event, cx.clock.unix());
             if let Phase::Undo(error) = &phase
                 && place.is_some()
                 && progress.has_taken_job_down(error)
@@ -99,6 +57,7 @@ pub(super) async fn run(cx: &Context, lease: &Lease, goal: Goal) -> Outcome {
         spec,
         job,
         has_stopped_job: progress.has_sent_stop,
+        granted: progress.granted,
         failure,
         warnings: [progress.warnings, lease.take_warnings()].concat(),
     }
@@ -119,6 +78,17 @@ async fn perform(cx: &Context, lease: &Lease, phase: &Phase, progress: &mut Prog
                 job.clone()
             })
         }
+        Phase::Grant(course) => {
+            let granted = cx.unless_interrupted(roles::grant(cx, course, progress)).await;
+            granted.map(|()| progress.job.clone())
+        }
+        Phase::Pause(_) => {
+            let pause = async {
+                tokio::time::sleep(roles::TRY_EVERY).await;
+                lease.read().await
+            };
+            cx.unless_interrupted(pause).await
+        }
         Phase::Queue(course) => queue(cx, course, progress, place).await.map(|()| job.clone()),
         Phase::Claim(course) => cx.wait(Step::Mark, lease.claim(job, marker, course.alters_job())).await,
         Phase::Stop(_) => stop(cx, lease, job).await,
@@ -137,7 +107,7 @@ async fn perform(cx: &Context, lease: &Lease, phase: &Phase, progress: &mut Prog
                 started => started,
             }
         }
-        Phase::Verify(_) => {
+        Phase::Verify(..) => {
             health::verify(cx, lease, job, &progress.baseline, progress.goal.policy.verify_for, &mut progress.warnings)
                 .await
         }
@@ -165,6 +135,7 @@ async fn put(
     warnings.extend(
         checks::compile(&cx.client, spec, &goal.new, &Live::default(), goal.policy.runs_after_apply(false)).await?,
     );
+    roles::check(&cx.client, &goal.roles, None).await?;
     let sent = cx.wait(Step::Create, async { cx.client.create(spec).await.map_err(Error::during(Step::Create)) }).await;
     match &sent {
         Err(error) if error.changed_nothing() && error.status() == Some(412) => {

@@ -41,10 +41,12 @@ impl Ledger {
         self.before.is_some()
     }
 
-    pub fn record(&mut self, write: &Write, fate: Fate, target: &Spec) {
-        write.record(&mut self.attempted, target);
-        if fate == Fate::Written {
-            write.record(&mut self.written, target);
+    pub fn record(&mut self, fates: &[(Write, Fate)], target: &Spec) {
+        for (write, fate) in fates {
+            write.record(&mut self.attempted, target);
+            if *fate == Fate::Written {
+                write.record(&mut self.written, target);
+            }
         }
     }
 

@@ -1,19 +1,20 @@
 //! The rollout's phases, and the one function that leads from each to the next. Pure.
 //!
 //! ```text
-//! AwaitTurn → Check → Queue → Claim → Stop → Mark → Write → Seal → Start → Verify → Release
-//!                               └───────┴──────┴──────┴──────┴──────┴───────┴──→ Undo → Claim → … → Start, or Leave
+//! AwaitTurn → Check → Grant → Queue → Claim → Stop → Mark → Write → Seal → Start → Verify → Release
+//!                                       └───────┴──────┴──────┴──────┴──────┴───────┴──→ Undo → Claim → … → Start
+//!                                                                                          └──→ Leave
 //! ```
 
-use super::course::{Course, Then};
+use super::course::{Course, Granting, Then};
 use super::ledger::Fate;
 use super::marker::Marker;
 use super::outcome::{Failure, Left, WhyStopped};
 use super::progress::{Progress, Recovery};
-use crate::stream_analytics::arm::{Live, Start};
-use crate::stream_analytics::error::{Error, Step};
+use crate::stream_analytics::arm::{self, Live};
+use crate::stream_analytics::error::Error;
 use crate::stream_analytics::schema::field::Class;
-use crate::stream_analytics::spec::change::{Change, Write};
+use crate::stream_analytics::spec::change;
 
 /// A phase says what the driver is to send.
 pub enum Phase {
@@ -23,6 +24,8 @@ pub enum Phase {
     AwaitTurn,
     /// Asks Azure all that can be known while the job still runs.
     Check(Box<Course>),
+    /// Grants the roles of the job's identity, and waits until they work. If a write makes the identity, it comes after that.
+    Grant(Box<Course>),
     /// Waits until the provider may have one more job down.
     Queue(Box<Course>),
     /// Puts our marker on the job.
@@ -34,9 +37,11 @@ pub enum Phase {
     Write(Box<Course>),
     /// Notes in the marker that the job is whole, provided that it is still as it was read.
     Seal(Box<Course>),
-    Start(Box<Course>, Start),
+    Start(Box<Course>, arm::Start),
     /// Looks at the job's health, for as long as `verify_for` says.
-    Verify(Box<Course>),
+    Verify(Box<Course>, arm::Start),
+    /// Gives a new role time to work before a phase is tried again.
+    Pause(Box<Phase>),
     /// Removes the marker.
     Release(Option<Failure>),
     /// Reads the job after a failure. If it is owed a start, waits until it has settled.
@@ -53,145 +58,108 @@ pub struct Event {
     /// The job as the phase left it.
     pub outcome: Result<Live, Error>,
     /// The writes that Azure did not refuse.
-    pub fates: Vec<(Write, Fate)>,
+    pub fates: Vec<(change::Write, Fate)>,
     /// The marker as this folder last noted it.
     pub note: Option<Marker>,
 }
 
-pub fn step(progress: &mut Progress, phase: Phase, event: Event) -> Phase {
+pub fn step(progress: &mut Progress, phase: Phase, event: Event, now: u64) -> Phase {
     if let Phase::Write(course) = &phase {
-        for (write, fate) in &event.fates {
-            progress.ledger.record(write, *fate, &course.target);
-        }
+        progress.ledger.record(&event.fates, &course.target);
     }
-    match event.outcome {
-        Ok(job) => {
+    match (phase, event.outcome) {
+        (Phase::Create, Err(error)) if event.fates.is_empty() => done(error, Left::NotCreated),
+        (Phase::Create, Err(error)) => done(error, Left::Created),
+        (phase, Err(error)) => after_failure(progress, phase, error, now),
+        (phase, Ok(job)) => {
             progress.job = job;
-            after_success(progress, phase, event.note)
+            after_success(progress, phase, event.note, now)
         }
-        Err(error) if matches!(phase, Phase::Create) => Phase::Done(Some(Failure {
-            error,
-            left: if event.fates.is_empty() { Left::NotCreated } else { Left::Created },
-        })),
-        Err(error) => after_failure(progress, phase, error),
     }
 }
 
-fn after_success(progress: &mut Progress, phase: Phase, note: Option<Marker>) -> Phase {
+fn after_success(progress: &mut Progress, phase: Phase, note: Option<Marker>, now: u64) -> Phase {
+    use Phase::*;
     match phase {
-        Phase::Create | Phase::AwaitTurn => match progress.choose_course(note) {
-            Err(refusal) => after_failure(progress, Phase::AwaitTurn, refusal.into()),
-            Ok(None) => Phase::Done(None),
-            Ok(Some(course)) => Phase::Check(course),
+        Create | AwaitTurn => match progress.choose_course(note, now) {
+            Err(refusal) => after_failure(progress, AwaitTurn, refusal.into(), now),
+            Ok(course) => course.map_or(Done(None), Check),
         },
-        Phase::Check(course) if !course.needs_marker => Phase::Write(course),
-        Phase::Check(course) => Phase::Queue(course),
-        Phase::Queue(course) => {
-            progress.prepare_claim(&course);
-            Phase::Claim(course)
-        }
-        Phase::Claim(course) if course.keeps_running => Phase::Write(course),
-        Phase::Claim(course) if progress.job.state().is_running() => {
-            progress.has_sent_stop = true;
-            Phase::Stop(course)
-        }
-        Phase::Claim(course) | Phase::Stop(course) => {
-            progress.prepare_writes(&course);
-            Phase::Mark(course)
-        }
-        Phase::Mark(course) if course.then == Then::Hold => Phase::Done(None),
-        Phase::Mark(course) => Phase::Write(course),
-        Phase::Write(course) if course.keeps_running || !course.alters_job() => after_writes(progress, course),
-        Phase::Write(course) => match progress.lacking(&course) {
-            lacking if lacking == Change::default() => after_writes(progress, course),
+        Check(course) if course.granting == Granting::First => Grant(course),
+        Grant(course) if course.granting != Granting::First => Write(course.granted()),
+        Check(course) | Grant(course) if !course.needs_marker => Write(course.granted()),
+        Check(course) => Queue(course),
+        Grant(course) => Queue(course.granted()),
+        Queue(course) => Claim(progress.prepare_claim(course)),
+        Claim(course) if course.keeps_running => Write(course),
+        Claim(course) if progress.job.state().is_running() => Stop(progress.prepare_stop(course)),
+        Claim(course) | Stop(course) => Mark(progress.prepare_writes(course)),
+        Mark(course) if course.then == Then::Hold => Done(None),
+        Mark(course) => Write(course),
+        Write(course) if course.granting != Granting::Done => Grant(course),
+        Write(course) => match progress.lacking(&course) {
             // A late write of an apply that was taken over can land on one of ours.
-            change if !course.is_second_try => {
-                Phase::Write(Box::new(Course { change, is_second_try: true, ..*course }))
+            Some(lacking) if !course.is_second_try => Write(course.again(lacking)),
+            Some(lacking) => {
+                after_failure(progress, Write(course), Error::NotTaken(lacking.attributes(Class::Scale)), now)
             }
-            lacking => after_failure(progress, Phase::Write(course), Error::NotTaken(lacking.attributes(Class::Scale))),
+            None if course.then != Then::Start => Release(progress.conclude(*course)),
+            None if course.needs_marker => Seal(progress.prepare_seal(course)),
+            None => Start(course, progress.start_point()),
         },
-        Phase::Seal(course) => Phase::Start(course, progress.start_point()),
-        Phase::Start(course, start) => {
-            progress.note_start(&start);
-            if course.undoes.is_some() { release(progress, *course) } else { Phase::Verify(course) }
-        }
-        Phase::Verify(course) => release(progress, *course),
-        Phase::Undo(error) => match progress.choose_recovery(&error) {
-            Recovery::Release(left) => Phase::Release(Some(Failure { error, left })),
-            Recovery::Leave(left) => Phase::Leave(Failure { error, left }),
-            Recovery::Halt if progress.may_begin_again() => Phase::Halt(error),
-            Recovery::Halt => Phase::Leave(Failure { error, left: Left::Unknown(Error::Contended) }),
-            Recovery::Undo(course) => Phase::Claim(course),
+        Seal(course) => Start(course, progress.start_point()),
+        Start(course, start) if course.undoes.is_none() => Verify(course, start),
+        Start(course, _) | Verify(course, _) => Release(progress.conclude(*course)),
+        Pause(next) => *next,
+        Undo(error) => match progress.choose_recovery(&error) {
+            Recovery::Release(left) => Release(Some(Failure { error, left })),
+            Recovery::Leave(left) => leave(error, left),
+            Recovery::Halt => Halt(error),
+            Recovery::Undo(course) => Claim(course),
         },
-        Phase::Halt(error) => Phase::Undo(error),
-        Phase::Leave(failure) => Phase::Done(Some(failure)),
-        Phase::Release(failure) | Phase::Done(failure) => Phase::Done(failure),
+        Halt(error) => Undo(error),
+        Leave(failure) => Done(Some(failure)),
+        Release(failure) | Done(failure) => Done(failure),
     }
 }
 
-fn after_writes(progress: &mut Progress, course: Box<Course>) -> Phase {
-    match course.then {
-        Then::Start if course.needs_marker => {
-            progress.marker.stage = progress.stage_after(&course);
-            Phase::Seal(course)
-        }
-        Then::Start => Phase::Start(course, progress.start_point()),
-        Then::Release | Then::Hold => release(progress, *course),
+fn after_failure(progress: &mut Progress, phase: Phase, error: Error, now: u64) -> Phase {
+    use Phase::*;
+    // The job has a last output time even if it has never written, and Azure may then refuse to start from it.
+    let lacks_output = matches!(phase, Start(_, arm::Start::LastOutput)) && error.status() == Some(422);
+    let fallback = if lacks_output { progress.fallback_start() } else { None };
+    match (phase.undoes().cloned(), phase, error, fallback) {
+        (_, Leave(failure), ..) => Done(Some(failure)),
+        (_, Release(failure), ..) => Done(failure),
+        (_, Start(course, _), _, Some(start)) => Start(course, start),
+
+        // Putting an earlier failure right has failed too.
+        (_, Undo(first) | Halt(first), Error::TakenOver, _) => leave(first, Left::ToAnother),
+        (_, Undo(first) | Halt(first), error, _) => leave(first, Left::Unknown(error)),
+        (first, _, Error::TakenOver, _) => leave(first.unwrap_or(Error::TakenOver), Left::ToAnother),
+        (Some(first), _, Error::Contended, _) if progress.may_begin_again() => Undo(first),
+        (Some(first), Start(..), error, _) => leave(first, progress.left_stopped(WhyStopped::RestartFailed(error))),
+        (Some(first), _, error, _) => leave(first, progress.left_stopped(WhyStopped::UndoFailed(error))),
+
+        // It is worth another try. A write gets 409 if someone has started the job under us.
+        (_, Write(course), error, _) if course.keeps_running && progress.needs_stop_after_all(&error) => AwaitTurn,
+        (_, Write(_), error, _) if error.status() == Some(409) && progress.may_begin_again() => AwaitTurn,
+        (_, _, Error::Contended, _) if progress.may_begin_again() => AwaitTurn,
+        (_, phase @ (Write(_) | Start(..)), error, _) if progress.may_lack_role(&error, now) => Pause(Box::new(phase)),
+
+        (_, Start(..) | Verify(..), error, _) if !progress.ledger.has_begun() => leave(error, Left::AsStarted),
+        (_, _, error, _) if !progress.ledger.has_begun() => done(error, progress.left_alone()),
+        (_, Verify(_, start), error, _) => Undo(progress.owe_replay(&start, error)),
+        (_, _, error, _) => Undo(error),
     }
 }
 
-fn release(progress: &mut Progress, course: Course) -> Phase {
-    progress.warn_of_surprises(&course);
-    let tags_missing = progress.require_tags(&course).err().map(|error| Failure { error, left: Left::Applied });
-    Phase::Release(course.undoes.map(|error| Failure { error, left: Left::Restored }).or(tags_missing))
+fn done(error: Error, left: Left) -> Phase {
+    Phase::Done(Some(Failure { error, left }))
 }
 
-fn after_failure(progress: &mut Progress, phase: Phase, error: Error) -> Phase {
-    let leave = |error, left| Phase::Leave(Failure { error, left });
-    match (phase, error) {
-        (Phase::Leave(failure), _) => Phase::Done(Some(failure)),
-        (Phase::Release(failure), _) => Phase::Done(failure),
-        (Phase::Undo(first) | Phase::Halt(first), Error::TakenOver) => leave(first, Left::ToAnother),
-        (Phase::Undo(first) | Phase::Halt(first), error) => leave(first, Left::Unknown(error)),
-        (_, Error::TakenOver) => leave(Error::TakenOver, Left::ToAnother),
-
-        // The job has a last output time even if it has never written, and Azure may then refuse to start from it.
-        (Phase::Start(course, Start::LastOutput), error) if error.status() == Some(422) => {
-            match progress.fallback_start() {
-                Some(start) => Phase::Start(course, start),
-                None => after_failure(progress, Phase::Start(course, Start::Now), error),
-            }
-        }
-        (phase, error) if phase.undoes().is_some() => {
-            let first = phase.undoes().cloned().unwrap_or(Error::Contended);
-            match (phase, error) {
-                (_, Error::Contended) if progress.may_begin_again() => Phase::Undo(first),
-                (Phase::Start(..), error) => leave(first, progress.left_stopped(WhyStopped::RestartFailed(error))),
-                (_, error) => leave(first, progress.left_stopped(WhyStopped::UndoFailed(error))),
-            }
-        }
-        (Phase::Write(course), error) if course.keeps_running && refuses_while_running(&error) => {
-            progress.refuses_live_changes = true;
-            Phase::AwaitTurn
-        }
-        // A write gets 409 if someone has started the job under us.
-        (Phase::Write(_), error) if error.status() == Some(409) && progress.may_begin_again() => Phase::AwaitTurn,
-        (_, Error::Contended) if progress.may_begin_again() => Phase::AwaitTurn,
-
-        (Phase::Start(..) | Phase::Verify(_), error) if !progress.ledger.has_begun() => leave(error, Left::AsStarted),
-        (Phase::Verify(_), error) => {
-            progress.owe_replay();
-            Phase::Undo(error)
-        }
-        (_, error) if !progress.ledger.has_begun() => Phase::Done(Some(Failure { error, left: progress.left_alone() })),
-        (_, error) => Phase::Undo(error),
-    }
-}
-
-/// Whether a change that was tried while the job ran needs a stop after all.
-fn refuses_while_running(error: &Error) -> bool {
-    let is_scale = matches!(error, Error::Azure(Step::Write(Write::Scale), _));
-    error.status() == Some(409) || (is_scale && error.changed_nothing())
+fn leave(error: Error, left: Left) -> Phase {
+    Phase::Leave(Failure { error, left })
 }
 
 impl Phase {

@@ -136,7 +136,10 @@ impl Marker {
     /// Whether it still explains why `job` is down. It does not if the job has run since and someone stopped it.
     pub fn explains(&self, job: &Live) -> bool {
         let ran_since = self.run.as_ref().zip(job.run()).is_some_and(|(stopped, last)| *stopped != last);
-        !job.state().is_running() && (job.state().is_failed() || !ran_since)
+        // An apply that is killed before its stop leaves the marker on a run that goes on.
+        let last_output = job.last_output_time().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok());
+        let ran_on = self.expires > 0 && last_output.is_some_and(|time| time.timestamp() > self.expires as i64 + 60);
+        !job.state().is_running() && !ran_on && (job.state().is_failed() || !ran_since)
     }
 }
 

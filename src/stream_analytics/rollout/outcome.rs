@@ -17,6 +17,8 @@ pub struct Outcome {
     /// The job as last read, if that is how it is now.
     pub job: Option<Live>,
     pub has_stopped_job: bool,
+    /// The ids of the role assignments that it made, or may have.
+    pub granted: Vec<String>,
     pub failure: Option<Failure>,
     pub warnings: Vec<Warning>,
 }

@@ -6,8 +6,9 @@ use crate::stream_analytics::error::{Refusal, StopReason};
 use crate::stream_analytics::id::JobId;
 use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::Class;
-use crate::stream_analytics::schema::job::STREAMING_UNITS;
+use crate::stream_analytics::schema::job::{IDENTITY, IDENTITY_TYPE, STREAMING_UNITS};
 use crate::stream_analytics::spec::change::{Change, Write};
+use crate::stream_analytics::spec::roles::identity_users;
 use crate::stream_analytics::spec::{Attribute, Child, ChildId, Spec, secrets};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,6 +99,12 @@ pub fn require_creatable(new: &Spec, policy: &Policy) -> Result<(), Refusal> {
     require_writable(&Change { writes: vec![Write::Whole], ..Change::default() }, new, new, &Status::default())
 }
 
+/// For a job with no `role_assignments`: the parts of `new` that would use an identity which this change makes.
+pub fn users_of_new_identity(old: &Spec, new: &Spec) -> Vec<Attribute> {
+    let is_system = |spec: &Spec| spec[&IDENTITY][&IDENTITY_TYPE].is("SystemAssigned");
+    if is_system(new) && !is_system(old) { identity_users(new) } else { Vec::new() }
+}
+
 /// Azure refuses to start a job that reads no stream. An input that is another's, or is not known yet, may be one.
 fn require_stream(old: &Spec, new: &Spec, status: &Status) -> Result<(), Refusal> {
     let may_stream = |child: &Child| child.definition().is_none_or(|own| own.kind.role != Some("Reference"));
@@ -141,7 +148,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::stream_analytics::schema::job::{IDENTITY, QUERY};
+    use crate::stream_analytics::schema::job::QUERY;
     use crate::stream_analytics::spec::tests::specs;
 
     proptest! {

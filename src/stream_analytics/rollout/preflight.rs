@@ -1,13 +1,14 @@
 //! The phase `Check`: all that can be found out about a course before the job is touched.
 
-use super::checks;
 use super::context::Context;
 use super::course::{Course, Then};
 use super::health::Baseline;
 use super::outcome::Warning;
 use super::progress::Progress;
 use super::query::needs_compiling;
+use super::{checks, roles};
 use crate::stream_analytics::error::Error;
+use crate::stream_analytics::schema::job::IDENTITY;
 
 /// Returns the warnings, and what is wrong with the job already.
 pub async fn check(cx: &Context, course: &Course, progress: &Progress) -> Result<(Vec<Warning>, Baseline), Error> {
@@ -16,6 +17,8 @@ pub async fn check(cx: &Context, course: &Course, progress: &Progress) -> Result
     if needs_compiling(&course.current, &course.target) {
         warnings.extend(checks::compile(&cx.client, &course.current, &course.target, job, will_start).await?);
     }
+    let principal = job.principal().filter(|_| !course.change.touches(&IDENTITY));
+    roles::check(&cx.client, &progress.goal.roles, principal).await?;
     if !will_start {
         return Ok((warnings, Baseline::default()));
     }

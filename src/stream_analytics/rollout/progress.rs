@@ -5,9 +5,10 @@ use super::goal::{Goal, Purpose};
 use super::health::Baseline;
 use super::ledger::Ledger;
 use super::marker::{Added, Marker, Stage};
-use super::outcome::{Left, Warning, WhyStopped};
+use super::outcome::{Failure, Left, Warning, WhyStopped};
 use super::plan::{RolloutPlan, plan};
 use super::policy::Policy;
+use super::rescue::Standing;
 use super::status::{MarkerSeen, Status, left_children};
 use crate::stream_analytics::arm::observe::observe;
 use crate::stream_analytics::arm::{Live, Start};
@@ -17,6 +18,7 @@ use crate::stream_analytics::schema::field::Class;
 use crate::stream_analytics::schema::job::TAGS;
 use crate::stream_analytics::spec::change::{Change, Write};
 use crate::stream_analytics::spec::rebase::rebase;
+use crate::stream_analytics::spec::roles::may_be_missing_role;
 use crate::stream_analytics::spec::{Attribute, Spec};
 
 /// How often to begin again when someone else gets in between.
@@ -32,6 +34,9 @@ pub struct Progress {
     pub ledger: Ledger,
     pub warnings: Vec<Warning>,
     pub baseline: Baseline,
+    pub granted: Vec<String>,
+    /// Until this Unix time, a refusal may only mean that a new role does not work yet.
+    pub roles_work_by: u64,
     pub refuses_live_changes: bool,
     /// Our stop may have met a later run than the one that we saw, so a start is owed whatever the job shows.
     pub has_sent_stop: bool,
@@ -41,7 +46,6 @@ pub struct Progress {
     earlier: Option<Marker>,
     /// Where the slowest output stood before the writes, if Azure said.
     slowest_at_stop: Option<String>,
-    started_from: Option<String>,
     turns: usize,
 }
 
@@ -67,12 +71,13 @@ impl Progress {
             marker,
             warnings: Vec::new(),
             baseline: Baseline::default(),
+            granted: Vec::new(),
+            roles_work_by: 0,
             refuses_live_changes: false,
             has_sent_stop: false,
             has_held_at_rest: false,
             earlier: None,
             slowest_at_stop: None,
-            started_from: None,
             turns: 1,
         }
     }
@@ -109,14 +114,24 @@ impl Progress {
     }
 
     /// The way to the goal from the job as it is, at our turn. `None` if it is there.
-    pub fn choose_course(&mut self, note: Option<Marker>) -> Result<Option<Box<Course>>, Refusal> {
+    pub fn choose_course(&mut self, note: Option<Marker>, now: u64) -> Result<Option<Box<Course>>, Refusal> {
+        let is_ours = note.as_ref().is_some_and(|note| note.apply == self.marker.apply);
+        if matches!(self.goal.purpose, Purpose::Restore)
+            && !is_ours
+            && Standing::of(&self.job, note.clone(), now)? != Standing::OwedStart
+        {
+            return Ok(None);
+        }
         let is_marked = self.inherit(note)? || self.job.marker_tag().is_some() || self.has_sent_stop;
         let (current, target) = self.current_and_target()?;
         let Some(plan) = self.plan(&current, &target, is_marked)? else { return Ok(None) };
         let starting = |then_start| if then_start { Then::Start } else { Then::Release };
         let opens_window = matches!(self.goal.purpose, Purpose::OpenWindow);
         let course = match plan {
-            RolloutPlan::Nothing => return Ok(None),
+            RolloutPlan::Nothing if self.goal.roles.is_empty() => return Ok(None),
+            RolloutPlan::Nothing => {
+                Course { needs_marker: false, ..Course::new(current, target, Change::default(), Then::Release) }
+            }
             RolloutPlan::WhileRunning(change) => {
                 let course = Course::new(current, target, change, Then::Release);
                 Course { keeps_running: true, needs_marker: course.alters_job(), ..course }
@@ -132,7 +147,9 @@ impl Progress {
                 Course::new(current, target, change, starting(then_start))
             }
         };
-        Ok(Some(Box::new(course)))
+        let awaits_roles = !self.goal.roles.is_empty()
+            || (matches!(self.goal.purpose, Purpose::Schedule(_)) && course.then == Then::Start);
+        Ok(Some(Box::new(if awaits_roles { course.with_granting() } else { course })))
     }
 
     /// The target is the planned change and no more, unless the plan has promised to finish another apply's.
@@ -150,6 +167,7 @@ impl Progress {
             Purpose::OpenWindow | Purpose::CloseWindow if is_anothers && !earlier.apply.is_empty() => {
                 return Err(Refusal::HalfChangedByAnother);
             }
+            Purpose::Schedule(_) => return Err(Refusal::HalfChangedByAnother),
             _ => return Ok((current, planned)),
         };
         if is_anothers
@@ -195,7 +213,16 @@ impl Progress {
             Purpose::OpenWindow if running => own.permit_stop(&self.id, &StopReason::Action).map(|()| ending(false))?,
             Purpose::OpenWindow => ending(false),
             Purpose::CloseWindow => ending(running || (was_running && own.runs_after_apply(true))),
-            Purpose::Start(_) => ending(true),
+            Purpose::Unschedule if running => {
+                own.permit_stop(&self.id, &StopReason::Unschedule).map(|()| ending(false))?
+            }
+            Purpose::Unschedule => return Ok(None),
+            Purpose::Start(Some(Start::At(_))) | Purpose::Schedule(Some(_)) if running => {
+                own.permit_stop(&self.id, &StopReason::Replay)?;
+                let (change, reason) = (Change::default(), StopReason::Replay);
+                return Ok(Some(RolloutPlan::Restart { change, reason, certain: true, then_start: true }));
+            }
+            Purpose::Start(_) | Purpose::Schedule(_) | Purpose::Restore => ending(true),
         };
         let plan = plan(&self.id, current, target, &status, &policy)?;
         if let (RolloutPlan::Restart { .. }, Purpose::Update(shown)) = (&plan, &self.goal.purpose)
@@ -212,14 +239,20 @@ impl Progress {
         !matches!(plan(&self.id, old, new, shown, policy), Ok(RolloutPlan::WhileRunning(_) | RolloutPlan::Nothing))
     }
 
-    pub fn prepare_claim(&mut self, course: &Course) {
+    pub fn prepare_claim(&mut self, course: Box<Course>) -> Box<Course> {
         self.ledger.begin(&course.current, &self.job);
         self.marker.run = self.job.run();
         self.marker.ends_stopped = course.then == Then::Release && !course.keeps_running;
+        course
+    }
+
+    pub fn prepare_stop(&mut self, course: Box<Course>) -> Box<Course> {
+        self.has_sent_stop = true;
+        course
     }
 
     /// Notes in the marker what must be known before the first write to a job at rest.
-    pub fn prepare_writes(&mut self, course: &Course) {
+    pub fn prepare_writes(&mut self, course: Box<Course>) -> Box<Course> {
         self.has_held_at_rest = true;
         self.slowest_at_stop = self.job.slowest_output_time().map(String::from);
         if self.marker.resume_from.is_none() {
@@ -233,18 +266,22 @@ impl Progress {
         for id in course.target.children.keys().filter(|id| !self.job.has(id)) {
             self.marker.added.insert(id);
         }
+        course
     }
 
-    /// What the job still lacks of `course`'s target, tags aside.
-    pub fn lacking(&self, course: &Course) -> Change {
+    /// What the job still lacks of `course`'s target, tags aside, if anything.
+    pub fn lacking(&self, course: &Course) -> Option<Change> {
+        if course.keeps_running || !course.alters_job() {
+            return None;
+        }
         let basis = course.target.naming(course.current.children.keys().cloned());
         let mut found = observe(&self.id, &basis, &self.job);
         found.settings.set(&TAGS, course.target[&TAGS].clone());
-        Change::between(&found, &course.target)
+        Some(Change::between(&found, &course.target)).filter(|lacking| !lacking.writes.is_empty())
     }
 
     /// Tags are no reason to keep a job down, so they are looked at last.
-    pub fn require_tags(&self, course: &Course) -> Result<(), Error> {
+    fn require_tags(&self, course: &Course) -> Result<(), Error> {
         let tags = self.job.tags();
         let is_missing = |write: &Write| match write {
             Write::Tags(changes) => changes.iter().any(|(name, value)| tags.get(name) != value.as_ref()),
@@ -259,21 +296,22 @@ impl Progress {
 
     /// Where the job left off, unless the goal says otherwise.
     pub fn start_point(&mut self) -> Start {
-        let replay = self.marker.resume_from.clone().filter(|_| self.marker.must_replay);
-        match (&self.goal.purpose, &self.goal.first_start) {
-            (Purpose::Start(Some(start)), _) => start.clone(),
-            _ if replay.is_some() => replay.map_or(Start::LastOutput, Start::At),
+        if let Some(start) = self.goal.purpose.given_start() {
+            return start.clone();
+        }
+        match &self.marker.resume_from {
+            Some(from) if self.marker.must_replay => Start::At(from.clone()),
             _ if self.job.last_output_time().is_some() => Start::LastOutput,
-            (_, first) => {
-                let first = if *first == Start::LastOutput { Start::Now } else { first.clone() };
-                self.fallback_start().unwrap_or(first)
-            }
+            _ => self.fallback_start().unwrap_or(match &self.goal.first_start {
+                Start::LastOutput => Start::Now,
+                first => first.clone(),
+            }),
         }
     }
 
     /// For a job of whose last output Azure has no record. `None` if it has never run.
     pub fn fallback_start(&mut self) -> Option<Start> {
-        if matches!(self.goal.purpose, Purpose::Start(Some(_))) {
+        if self.goal.purpose.given_start().is_some() {
             return None;
         }
         let from = self.marker.resume_from.clone().or(self.job.start_time().map(String::from))?;
@@ -281,18 +319,16 @@ impl Progress {
         Some(Start::At(from))
     }
 
-    /// The version that has just started takes events from here on. If it fails, its successor must go over them again.
-    pub fn note_start(&mut self, start: &Start) {
-        self.started_from = match start {
+    /// The version that has failed took events from `start` on, so its successor must go over them again.
+    pub fn owe_replay(&mut self, start: &Start, error: Error) -> Error {
+        let from = match start {
             Start::At(time) => Some(time.clone()),
             Start::Now | Start::LastOutput => self.slowest_at_stop.clone().or(self.job.start_time().map(String::from)),
         };
-    }
-
-    pub fn owe_replay(&mut self) {
-        if let Some(from) = self.started_from.take() {
-            (self.marker.resume_from, self.marker.must_replay) = (Some(from), true);
+        if from.is_some() {
+            (self.marker.resume_from, self.marker.must_replay) = (from, true);
         }
+        error
     }
 
     pub fn owes_start_after_failure(&self) -> bool {
@@ -300,8 +336,21 @@ impl Progress {
             && self.goal.policy.runs_after_failure(self.marker.was_running)
     }
 
-    /// What a user would not expect of a course that has come to its end.
-    pub fn warn_of_surprises(&mut self, course: &Course) {
+    /// The failure, if any, of a course that has come to its end.
+    pub fn conclude(&mut self, course: Course) -> Option<Failure> {
+        self.warn_of_surprises(&course);
+        let tags_missing = self.require_tags(&course).err().map(|error| Failure { error, left: Left::Applied });
+        course.undoes.map(|error| Failure { error, left: Left::Restored }).or(tags_missing)
+    }
+
+    /// Whether a change that was tried while the job ran was refused for that reason.
+    pub fn needs_stop_after_all(&mut self, error: &Error) -> bool {
+        let is_scale = matches!(error, Error::Azure(Step::Write(Write::Scale), _));
+        self.refuses_live_changes = error.status() == Some(409) || (is_scale && error.changed_nothing());
+        self.refuses_live_changes
+    }
+
+    fn warn_of_surprises(&mut self, course: &Course) {
         let (state, earlier_principal) = (self.job.state(), course.template.as_ref().and_then(Live::principal));
         if earlier_principal.is_some_and(|principal| Some(principal) != self.job.principal()) {
             self.warnings.push(Warning::NewPrincipal);
@@ -313,6 +362,11 @@ impl Progress {
         {
             self.warnings.push(Warning::NotStarted(state.0));
         }
+    }
+
+    pub fn may_lack_role(&self, error: &Error, now: u64) -> bool {
+        let is_ours = error.cause().is_some_and(|cause| cause.code() == "AuthorizationFailed");
+        now < self.roles_work_by && !is_ours && may_be_missing_role(&error.to_string())
     }
 
     pub fn has_taken_job_down(&self, error: &Error) -> bool {
@@ -337,8 +391,13 @@ impl Progress {
             return Recovery::Leave(Left::Passing(state.0));
         } else if state.is_running() {
             return match self.marker.stage {
-                _ if matches!(error, Error::Unhealthy(_)) && self.ledger.has_begun() => Recovery::Halt,
-                Stage::Writing if touched => Recovery::Halt,
+                stage if matches!(error, Error::Unhealthy(_)) || (stage == Stage::Writing && touched) => {
+                    if self.may_begin_again() {
+                        Recovery::Halt
+                    } else {
+                        Recovery::Leave(Left::Unknown(Error::Contended))
+                    }
+                }
                 _ if touched => Recovery::Release(Left::RunningChanged),
                 _ if stop_may_follow => Recovery::Leave(Left::Passing(state.0)),
                 _ => Recovery::Release(Left::RunningUnchanged),
@@ -375,11 +434,10 @@ impl Progress {
         Recovery::Leave(self.left_stopped(why))
     }
 
-    /// The stage of a job that has all of `course`'s target.
-    pub fn stage_after(&self, course: &Course) -> Stage {
-        match course.undoes {
-            Some(_) => self.earlier_stage(),
-            None => self.marker.stage.min(Stage::Whole),
-        }
+    /// The job has all of `course`'s target.
+    pub fn prepare_seal(&mut self, course: Box<Course>) -> Box<Course> {
+        self.marker.stage =
+            if course.undoes.is_some() { self.earlier_stage() } else { self.marker.stage.min(Stage::Whole) };
+        course
     }
 }

@@ -24,6 +24,7 @@ pub struct Status {
     /// Every child that it has, whoever manages it.
     pub children: Vec<ChildId>,
     pub authorised_by_person: Vec<ChildId>,
+    pub principal: Option<String>,
     /// Read only for a job that is `Failed` or `Degraded`.
     pub conditions: Vec<Condition>,
     /// Azure has refused this apply a change of tags or units while the job ran.
@@ -51,6 +52,7 @@ impl Status {
             running: job.state().is_running(),
             uncertain: job.state().is_passing() && !job.state().is_running(),
             scalable_to: job.scalable_to(),
+            principal: job.principal().map(String::from),
             children: job.children().collect(),
             authorised_by_person: job.authorised_by_person(),
             ..Self::default()

@@ -35,13 +35,13 @@ pub async fn send(
     course: &Course,
     job: &Live,
 ) -> (Vec<(Write, Fate)>, Result<Live, Error>) {
-    if course.change.writes.is_empty() {
+    if course.due.is_empty() {
         return (Vec::new(), Ok(job.clone()));
     }
     let (proof, mut fates) = (Proof::new(lease, &cx.interrupted), Vec::new());
     let template = course.template.as_ref().map_or_else(|| job.clone(), |template| template.as_template_for(job));
     for current in 0..4 {
-        let writes = course.change.writes.iter().filter(|write| wave(write) == current).cloned();
+        let writes = course.due.iter().filter(|write| wave(write) == current).cloned();
         let sent =
             stream::iter(Vec::from_iter(writes)).map(|write| settle(cx, lease, &proof, write, course, &template));
         fates.extend(sent.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await.into_iter().flatten());

@@ -24,6 +24,28 @@ pub fn time(text: &str) -> Result<(), String> {
     chrono::DateTime::parse_from_rfc3339(text).map(drop).map_err(problem)
 }
 
+pub fn same_time(a: &str, b: &str) -> bool {
+    let [a, b] = [a, b].map(|text| chrono::DateTime::parse_from_rfc3339(text).ok());
+    a.is_some() && a == b
+}
+
+pub fn scope(text: &str) -> Result<(), String> {
+    let is_rooted = ["/subscriptions/", "/providers/"].iter().any(|root| text.to_lowercase().starts_with(root));
+    let is_plain = text.trim_matches('/').split('/').all(|segment| name(segment).is_ok());
+    if is_rooted && is_plain {
+        Ok(())
+    } else {
+        Err(format!("is {text:?}; it must be an ARM id, which starts with /subscriptions/"))
+    }
+}
+
+pub fn role_id(text: &str) -> Result<(), String> {
+    let guid = text.rsplit('/').next().unwrap_or_default();
+    uuid(guid).map_err(|_| {
+        format!("is {text:?}; it must be a role definition's ARM id or GUID. A name belongs in role_definition_name")
+    })
+}
+
 pub fn uuid(text: &str) -> Result<(), String> {
     uuid::Uuid::parse_str(text).map(drop).map_err(|_| format!("is {text:?}; it must be a UUID"))
 }

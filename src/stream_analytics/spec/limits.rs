@@ -3,12 +3,12 @@
 
 use super::check::{Place, Problem, Segment};
 use super::compare::differs;
-use super::job::{Attribute, Spec};
+use super::job::Spec;
+use super::roles::identity_users;
 use super::value::Value;
 use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::{Field, Form};
-use crate::stream_analytics::schema::job::{self, IDENTITY, SKU, STORAGE_ACCOUNT, STREAMING_UNITS, TAGS};
-use crate::stream_analytics::schema::kinds::AUTHENTICATION;
+use crate::stream_analytics::schema::job::{self, IDENTITY, SKU, STREAMING_UNITS, TAGS};
 use crate::stream_analytics::schema::shapes;
 
 const MOST_TAGS: usize = 50;
@@ -52,14 +52,6 @@ pub fn check(old: &Spec, new: &Spec) -> Vec<Problem> {
         }
     }
     problems.0
-}
-
-/// The parts of `spec` that sign in with the job's identity.
-pub fn identity_users(spec: &Spec) -> Vec<Attribute> {
-    let uses_it = |values: &Value| values[&AUTHENTICATION].is("Msi");
-    let children = spec.children.iter().filter(|(_, child)| child.definition().is_some_and(|own| uses_it(&own.values)));
-    let account = Some(Attribute::Setting(&STORAGE_ACCOUNT)).filter(|_| uses_it(&spec[&STORAGE_ACCOUNT]));
-    account.into_iter().chain(children.map(|(id, _)| Attribute::Child(id.clone()))).collect()
 }
 
 impl Problems {

@@ -6,6 +6,7 @@ pub mod compare;
 mod job;
 pub mod limits;
 pub mod rebase;
+pub mod roles;
 pub mod secrets;
 #[cfg(test)]
 pub(crate) mod tests;
