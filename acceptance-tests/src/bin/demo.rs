@@ -32,6 +32,19 @@ fn job(tell: &dyn Fn(&str)) {
     tell(&format!("terraform init, apply: {}", summary(&workspace.apply())));
     tell(&format!("the job is {}", azure().job("telemetry").state()));
 
+    workspace.set("TF_VAR_storage_key", "a-wrong-key");
+    let refused = workspace.try_apply().fails_with("Azure cannot connect");
+    tell("an output gets a wrong key; terraform apply:\n");
+    for line in
+        refused.output.lines().skip_while(|line| !line.starts_with("Azure cannot")).filter(|line| !line.is_empty())
+    {
+        println!("        {line}");
+    }
+    println!();
+    let stops = azure().accepted("/stop");
+    tell(&format!("the job is {}, and was stopped {stops} times", azure().job("telemetry").state()));
+    workspace.environment.remove("TF_VAR_storage_key");
+
     workspace.set("TF_VAR_min_level", "3");
     let plan = workspace.plan().succeeds();
     tell("the query and an output change; terraform plan:\n");

@@ -309,7 +309,8 @@ impl JobCall<'_> {
         if uses_identity(source) && !self.settings.switches.tests_with_identity {
             return Err(Response::bad_request("A connection with a managed identity cannot be tested."));
         }
-        let result = match self.job.cannot_reach(source) {
+        let firewall = Some("The connection timed out.".to_string()).filter(|_| self.settings.is_behind_firewall);
+        let result = match firewall.or(self.job.cannot_reach(source)) {
             None => json!({ "status": "TestSucceeded", "error": null, "diagnostics": null }),
             Some(reason) => {
                 json!({ "status": "TestFailed", "error": { "code": "BadArgument", "message": reason, "details": null } })

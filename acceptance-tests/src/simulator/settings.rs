@@ -24,6 +24,8 @@ pub struct Settings {
     pub role_delay: Option<Duration>,
     /// False for a Contributor, true for an Owner.
     pub may_assign_roles: bool,
+    /// Every connection test fails, though the job itself gets through.
+    pub is_behind_firewall: bool,
     pub test_takes: Duration,
     /// How many items a list has before its `nextLink`.
     pub page_size: usize,
@@ -59,6 +61,7 @@ impl Default for Settings {
             trouble: None,
             role_delay: None,
             may_assign_roles: true,
+            is_behind_firewall: false,
             test_takes: Duration::ZERO,
             page_size: 100,
             scale_fails: false,
@@ -75,7 +78,7 @@ impl Default for Settings {
 }
 
 /// What no recording shows. Sluice must be right either way.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct Switches {
     /// A PATCH of tags alone is taken while a job runs.

@@ -24,7 +24,7 @@ fn many_changes_cost_one_stop_and_one_start() {
             .succeeds()
             .says("The job job will be stopped")
             .says(r#"transformation_query, inputs["second"], outputs["archive"]"#);
-        assert_eq!(rig.azure().log.len(), 1, "a plan is one read");
+        assert_eq!(rig.azure().log.len(), 2, "a plan is one read, and here the query's compilation");
 
         rig.apply();
         assert_eq!((rig.outcome().as_str(), rig.marker()), (ONCE, None));
@@ -170,7 +170,7 @@ fn a_job_with_no_output_yet_restarts_from_where_it_first_started() {
 fn a_typo_costs_no_downtime_and_a_missing_compiler_is_a_warning() {
     let mut rig = Rig::running();
     rig.job["transformation_query"] = "SELEKT 1".into();
-    rig.tf().try_apply().fails_with("line 1: Incorrect syntax near 'selekt'").says("The job was not stopped");
+    rig.tf().try_apply().fails_with("line 1, column 1: Incorrect syntax near 'selekt'");
     assert!(rig.azure().writes().is_empty());
 
     rig.job["transformation_query"] = "SELECT * INTO archive FROM added".into();

@@ -97,14 +97,22 @@ impl Rig {
 
     /// An apply that has sent `request`, and is waiting for the answer.
     pub fn held_at(&self, request: &str) -> Process {
-        self.azure().faults.push(Fault::once(request, Effect::Hold));
+        self.held_by(Fault::once(request, Effect::Hold))
+    }
+
+    fn held_by(&self, fault: Fault) -> Process {
+        self.azure().faults.push(fault);
         let apply = self.tf().start(&["apply", "-auto-approve"]);
         eventually("the request arrives", || self.server.simulator.is_holding());
         apply
     }
 
     pub fn kill_at(&self, request: &str) {
-        drop(self.held_at(request));
+        self.kill_at_fault(Fault::once(request, Effect::Hold));
+    }
+
+    pub fn kill_at_fault(&self, fault: Fault) {
+        drop(self.held_by(fault));
         self.server.simulator.release();
         eventually("the job settles", || !["Stopping", "Starting"].contains(&self.live().state().as_str()));
     }

@@ -2,6 +2,9 @@
 
 use acceptance_tests::simulator::Server;
 use acceptance_tests::workspace::Workspace;
+use sluice::azure::{self, Arm};
+use sluice::settings::{self, Settings};
+use sluice::stream_analytics::arm::Client;
 
 const OBSERVER: &str = r#"
 data "sluice_stream_analytics_job" "seen" {
@@ -12,7 +15,8 @@ data "sluice_stream_analytics_job" "seen" {
 output "seen" { value = data.sluice_stream_analytics_job.seen }
 "#;
 
-fn a_job_is_updated_scaled_guarded_and_imported(mut workspace: Workspace) {
+/// `then` gets the job's id while the job runs, before it is destroyed.
+fn a_job_is_updated_scaled_guarded_and_imported(mut workspace: Workspace, then: impl FnOnce(&str)) {
     workspace.write("observer.tf", OBSERVER);
     workspace.run(&["init"]).succeeds();
     let scenario = std::panic::AssertUnwindSafe(|| {
@@ -46,6 +50,7 @@ fn a_job_is_updated_scaled_guarded_and_imported(mut workspace: Workspace) {
         std::fs::remove_file(workspace.path("observer.tf")).unwrap();
         workspace.apply();
         workspace.assert_settled();
+        then(seen["id"].as_str().unwrap());
     });
     let outcome = std::panic::catch_unwind(scenario);
     // A live job costs money, so it goes whatever happened.
@@ -56,7 +61,10 @@ fn a_job_is_updated_scaled_guarded_and_imported(mut workspace: Workspace) {
 #[test]
 fn against_the_simulator() {
     let server = Server::start(0).unwrap();
-    a_job_is_updated_scaled_guarded_and_imported(Workspace::copy_of("examples/stream-analytics").with_azure(&server));
+    a_job_is_updated_scaled_guarded_and_imported(
+        Workspace::copy_of("examples/stream-analytics").with_azure(&server),
+        |_| {},
+    );
 }
 
 #[test]
@@ -71,5 +79,14 @@ fn against_azure() {
     };
     workspace.environment.extend(std::env::vars().filter(|(name, _)| passed(name)));
     workspace.set("ARM_USE_CLI", "false");
-    a_job_is_updated_scaled_guarded_and_imported(workspace);
+    a_job_is_updated_scaled_guarded_and_imported(workspace, |id| {
+        let [hub, account] = ["TF_VAR_eventhub_key", "TF_VAR_storage_key"].map(|name| std::env::var(name).unwrap());
+        let settings =
+            Settings::resolve(azure::SETTINGS, &serde_json::json!({ "use_cli": false }), settings::from_process);
+        let found = tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let client = Client { arm: Arm::connect(&settings).await.unwrap(), id: id.parse().unwrap() };
+            crate::unknowns::observe(&client, [("sharedAccessPolicyKey", &hub), ("accountKey", &account)]).await
+        });
+        println!("This is how Azure behaves: {found:#?}");
+    });
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use acceptance_tests::simulator::{Effect, Fault, Switches};
+use acceptance_tests::simulator::{Effect, Fault, Switches, Symptom, Trouble};
 use sluice::stream_analytics::rollout::{Ending, Policy, Window};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -182,5 +182,33 @@ async fn a_long_outage_is_waited_out_for_a_job_that_must_run_and_an_endless_one_
 
         assert_eq!(apply(&cx, &applied.state, &new, &policy).await.error, None);
         assert_eq!((world.job().state().as_str(), world.job().delivery().skipped), ("Running", 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn whatever_shows_while_a_job_is_verified_fails_the_change_and_no_event_is_lost() {
+    let symptoms = [Symptom::Failed, Symptom::Degraded, Symptom::Condition, Symptom::Errors];
+    for (symptom, switches) in
+        symptoms.into_iter().flat_map(|symptom| Switches::all().take(32).map(move |switches| (symptom, switches)))
+    {
+        for after_failure in [Ending::PriorState, Ending::Stopped] {
+            let (world, case) = (World::new(switches).await, format!("{symptom:?}, {after_failure:?}, {switches:?}"));
+            world.simulator.azure().settings.trouble =
+                Some(Trouble { query: "bad".into(), after_seconds: 20, symptom });
+            let (before, mut new) = (world.job().definition(), world.old.clone());
+            new["transformation_query"] = "SELECT bad FROM hub".into();
+            let policy = Policy { after_failure, verify_for: Duration::from_secs(300), ..Policy::default() };
+            let applied = apply(&world.context("us"), &world.old, &new, &policy).await;
+            assert!(applied.error.is_some_and(|error| error.contains("after its start")), "{case}");
+            assert_eq!(world.job().state() == "Running", after_failure == Ending::PriorState, "{case}");
+
+            assert_eq!(apply(&world.context("us"), &applied.state, &world.old, &policy).await.error, None, "{case}");
+            let job = world.job();
+            assert_eq!(
+                (job.state().as_str(), job.definition(), job.delivery().skipped),
+                ("Running", before, 0),
+                "{case}"
+            );
+        }
     }
 }

@@ -13,9 +13,9 @@ use crate::world::{Applied, World, apply, apply_saved, settings};
 
 const ENDINGS: [Ending; 3] = [Ending::PriorState, Ending::Stopped, Ending::Run];
 
-/// A quarter of the cases, spread over all settings, unless `SLUICE_FULL_SWEEP` is set, as in `.ci/run`.
-fn is_chosen(case: usize) -> bool {
-    case.is_multiple_of(4) || std::env::var_os("SLUICE_FULL_SWEEP").is_some()
+/// `.ci/run` sets this. Without it, a fifth of the cases run.
+fn is_full() -> bool {
+    std::env::var_os("SLUICE_FULL_SWEEP").is_some()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,15 +69,28 @@ enum Scenario {
     WholeJob,
     Scale,
     NoOutputYet,
+    /// The job is watched after its start.
+    Verified,
+    /// An output goes from its key to the job's identity, whose role takes a while to work.
+    Role,
 }
 
 impl Scenario {
-    const ALL: [Self; 4] = [Self::OneOfEachWrite, Self::WholeJob, Self::Scale, Self::NoOutputYet];
+    const ALL: [Self; 6] =
+        [Self::OneOfEachWrite, Self::WholeJob, Self::Scale, Self::NoOutputYet, Self::Verified, Self::Role];
+
+    fn policy(self) -> Policy {
+        Policy { verify_for: Duration::from_secs(if self == Self::Verified { 8 } else { 0 }), ..Policy::default() }
+    }
 
     async fn world(self, switches: Switches) -> World {
         // A job that reads a long window has events to write, and has written none.
         let warm_up = Duration::from_secs(if self == Self::NoOutputYet { 3600 } else { 0 });
-        World::with(Settings { warm_up, ..settings(switches) }, ["out-a", "out-b"].map(String::from)).await
+        World::with(
+            Settings { warm_up, role_delay: Some(Duration::from_secs(8)), ..settings(switches) },
+            ["out-a", "out-b"].map(String::from),
+        )
+        .await
     }
 
     fn change(self, old: &Value) -> Value {
@@ -91,6 +104,11 @@ impl Scenario {
         new["outputs"]["out-a"]["blob"]["storage_account_key"] = "secret-rotated".into();
         if self == Self::WholeJob {
             new["identity"] = Value::Null;
+        } else if self == Self::Role {
+            new["outputs"]["out-b"]["blob"]["authentication_mode"] = "Msi".into();
+            let scope = crate::identity::scope("acct");
+            new["role_assignments"] =
+                json!({ "blobs": { "scope": scope, "role_definition_name": "Storage Blob Data Owner" } });
         } else if self == Self::OneOfEachWrite {
             new["data_locale"] = "de-DE".into();
             new["outputs"]["out-e"] = new["outputs"].as_object_mut().unwrap().remove("out-b").unwrap();
@@ -107,34 +125,28 @@ fn assert_safe(job: &Job, is_whole: impl Fn(&Value) -> bool, case: &str) {
     assert_eq!(job.delivery().skipped, 0, "events were skipped: {case}");
 }
 
-/// The nine policies take turns, so that each meets each request under several settings of the switches.
+/// Settings of the switches and policies take turns, so that each request meets many of both, and a full sweep of any
+/// one mishap meets every setting several times.
 async fn sweep(mishap: Mishap) {
+    let all = Vec::from_iter(Switches::all());
     let (mut cases, mut failures) = (0, 0);
-    for (turn, switches) in Switches::all().enumerate() {
-        for scenario in Scenario::ALL {
-            let clean = scenario.world(switches).await;
-            let (old, new) = (clean.job().definition(), scenario.change(&clean.old));
-            assert_eq!(apply_saved(&clean.context("us"), &clean.old, &new, &Policy::default()).await.error, None);
-            let (new, log) = (clean.job().definition(), clean.simulator.azure().log.clone());
-            for (request, entry) in
-                log.iter().enumerate().filter(|(request, _)| is_chosen(turn / 2 + turn / 8 + request))
-            {
-                let policy = turn + request;
-                let policy = Policy {
-                    after_failure: ENDINGS[policy % 3],
-                    after_apply: ENDINGS[policy / 3 % 3],
-                    ..Policy::default()
-                };
-                let case =
-                    format!("{mishap:?} at request {request} ({}), {scenario:?}, {switches:?}, {policy:?}", entry.line);
-                let world = scenario.world(switches).await;
-                failures +=
-                    usize::from(one_case(world, scenario, (mishap, request), &policy, [&old, &new], &case).await);
-                cases += 1;
-            }
+    for scenario in Scenario::ALL {
+        let clean = scenario.world(Switches::default()).await;
+        let (old, new) = (clean.job().definition(), scenario.change(&clean.old));
+        assert_eq!(apply_saved(&clean.context("us"), &clean.old, &new, &scenario.policy()).await.error, None);
+        let (new, requests) = (clean.job().definition(), clean.simulator.azure().log.len());
+        for request in (0..requests).flat_map(|request| std::iter::repeat_n(request, if is_full() { 10 } else { 2 })) {
+            cases += 1;
+            let switches = all[cases * 77 % all.len()];
+            let policy =
+                Policy { after_failure: ENDINGS[cases % 3], after_apply: ENDINGS[cases / 3 % 3], ..scenario.policy() };
+            let case = format!("{mishap:?} at request {request}, {scenario:?}, {switches:?}, {policy:?}");
+            let world = scenario.world(switches).await;
+            failures += usize::from(one_case(world, scenario, (mishap, request), &policy, [&old, &new], &case).await);
         }
     }
     println!("{mishap:?}: {cases} cases, in {failures} of which the first apply failed");
+    assert!(cases >= all.len(), "not every setting was met");
     assert_eq!(failures == 0, matches!(mishap, Mishap::Passing(_)), "{failures} rollouts failed");
 }
 
@@ -271,8 +283,8 @@ fn pairings() -> impl Iterator<Item = (Switches, Rival)> {
 
 async fn sweep_with_a_rival(mishap: Mishap) {
     for (switches, rival) in pairings() {
-        for (turn, offset) in [0, 30, 130, 270, 330, 410, 700].into_iter().enumerate() {
-            for request in (0..28).filter(|request| is_chosen(turn + request / 2)) {
+        for (turn, offset) in [0, 30, 270, 410, 550].into_iter().enumerate() {
+            for request in (0..44).filter(|request| is_full() || (turn + request) % 5 == 0) {
                 let policy = Policy { after_failure: ENDINGS[(turn + request) % 2], ..Policy::default() };
                 two_applies(switches, rival, offset, Some((mishap, request)), &policy).await;
             }
