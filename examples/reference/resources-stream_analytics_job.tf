@@ -3,9 +3,14 @@ resource "sluice_stream_analytics_job" "orders" {
   resource_group_name  = "analytics"
   location             = "westeurope"
   streaming_units      = 3
-  transformation_query = "SELECT * INTO explorer FROM hub"
+  transformation_query = "SELECT * INTO archive FROM hub"
   run_state            = "running"
-  identity             = { type = "SystemAssigned" }
+
+  identity = { type = "SystemAssigned" }
+  role_assignments = {
+    hub     = { scope = azurerm_eventhub.orders.id, role_definition_name = "Azure Event Hubs Data Receiver" }
+    archive = { scope = azurerm_storage_account.shop.id, role_definition_name = "Storage Blob Data Contributor" }
+  }
 
   inputs = {
     hub = {
@@ -15,8 +20,16 @@ resource "sluice_stream_analytics_job" "orders" {
   }
 
   outputs = {
-    explorer = {
-      kusto = { cluster = "https://shop.westeurope.kusto.windows.net", database = "sales", table = "orders" }
+    archive = {
+      blob = {
+        storage_account_name   = "shop"
+        storage_container_name = "orders"
+        path_pattern           = "{date}"
+        date_format            = "yyyy-MM-dd"
+        time_format            = "HH"
+        authentication_mode    = "Msi"
+      }
+      serialization = { type = "Json", encoding = "UTF8", format = "LineSeparated" }
     }
   }
 }

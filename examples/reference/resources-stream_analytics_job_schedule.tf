@@ -1,0 +1,10 @@
+resource "sluice_stream_analytics_job_schedule" "orders" {
+  stream_analytics_job_id = sluice_stream_analytics_job.orders.id
+  start_mode              = "JobStartTime"
+  depends_on              = [azurerm_cosmosdb_sql_role_assignment.orders]
+
+  # A job that is replaced keeps its id, and must be started too.
+  lifecycle {
+    replace_triggered_by = [sluice_stream_analytics_job.orders.job_id]
+  }
+}
