@@ -95,3 +95,26 @@ impl Response {
         }
     }
 }
+
+pub(super) fn not_found() -> Response {
+    Response::arm_error(404, "ResourceNotFound", "The resource was not found.")
+}
+
+pub(super) fn check_etag(request: &Request, current: Option<&str>) -> Outcome<()> {
+    let stale = request.header("if-match").is_some_and(|etag| Some(etag) != current);
+    if stale || (request.header("if-none-match") == Some("*") && current.is_some()) {
+        return Err(Response::service_error(412, "PreconditionFailed", "The ETag does not match."));
+    }
+    Ok(())
+}
+
+pub(super) fn page(items: Vec<Value>, request: &Request, page_size: usize) -> Response {
+    let skipped = request.query("$skipToken").and_then(|token| token.parse().ok()).unwrap_or(0);
+    let mut next = request.url.clone();
+    let kept = request.url.query_pairs().filter(|(name, _)| name != "$skipToken");
+    next.query_pairs_mut().clear().extend_pairs(kept).append_pair("$skipToken", &(skipped + page_size).to_string());
+    let next = Some(next.as_str()).filter(|_| skipped + page_size < items.len());
+    Response::ok(
+        json!({ "value": Value::from_iter(items.into_iter().skip(skipped).take(page_size)), "nextLink": next }),
+    )
+}

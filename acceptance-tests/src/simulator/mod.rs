@@ -12,6 +12,8 @@ mod documents;
 mod health;
 mod http;
 mod job;
+mod job_routes;
+mod job_settings;
 mod roles;
 mod server;
 mod settings;
