@@ -1,3 +1,7 @@
+locals {
+  shop = "/subscriptions/00000000-0000-0000-0000-000000000000/resourceGroups/shop/providers"
+}
+
 resource "sluice_stream_analytics_job" "orders" {
   name                 = "orders"
   resource_group_name  = "analytics"
@@ -8,8 +12,14 @@ resource "sluice_stream_analytics_job" "orders" {
 
   identity = { type = "SystemAssigned" }
   role_assignments = {
-    hub     = { scope = azurerm_eventhub.orders.id, role_definition_name = "Azure Event Hubs Data Receiver" }
-    archive = { scope = azurerm_storage_account.shop.id, role_definition_name = "Storage Blob Data Contributor" }
+    hub = {
+      scope                = "${local.shop}/Microsoft.EventHub/namespaces/shop/eventhubs/orders"
+      role_definition_name = "Azure Event Hubs Data Receiver"
+    }
+    archive = {
+      scope                = "${local.shop}/Microsoft.Storage/storageAccounts/shop"
+      role_definition_name = "Storage Blob Data Contributor"
+    }
   }
 
   inputs = {

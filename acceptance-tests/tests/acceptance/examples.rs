@@ -22,6 +22,7 @@ fn every_example_is_used_by_a_test() {
 fn the_snippets_of_the_reference_pages_apply_together() {
     let (consul, server) = (Consul::start(), Server::start(0).unwrap());
     consul.register("web", "a");
+    server.simulator.azure().settings.role_delay = Some(std::time::Duration::from_secs(1));
     let workspace = Workspace::copy_of("examples/reference").with_consul(&consul).with_azure(&server).initialised();
     workspace.run(&["validate"]).succeeds();
     workspace.apply();

@@ -111,10 +111,10 @@ fn an_apply_that_is_taken_over_stops_writing_and_does_not_start_the_job() {
     copy.write("job.tf.json", &rig.tf().read("job.tf.json"));
 
     set_paths(&mut rig, "first");
-    rig.azure().faults.push(Fault { times: 10, ..Fault::once("/outputs/", Effect::Hold) });
+    rig.azure().faults.push(Fault { times: 10, ..Fault::once("/outputs/out", Effect::Hold) });
     let first = rig.tf().start(&["apply", "-auto-approve"]);
     eventually("the first apply is writing", || rig.azure().faults[0].times == 0);
-    rig.azure().faults.push(Fault::once("/outputs/", Effect::Hold));
+    rig.azure().faults.push(Fault::once("/outputs/out", Effect::Hold));
     let second = copy.start(&["apply", "-auto-approve"]);
     eventually("the second apply is writing", || rig.azure().faults[1].times == 0);
     rig.server.simulator.release();
@@ -123,7 +123,14 @@ fn an_apply_that_is_taken_over_stops_writing_and_does_not_start_the_job() {
     second.wait().succeeds();
     let ran = rig.live().starts.iter().map(|(_, definition)| definition.to_string()).collect::<Vec<_>>();
     assert!(ran.len() == 1 && !ran[0].contains("first") && !ran[0].contains("\"old\""), "{ran:?}");
-    assert_eq!(rig.azure().log.iter().filter(|entry| entry.body.to_string().contains("first")).count(), 10);
+    assert_eq!(
+        rig.azure()
+            .log
+            .iter()
+            .filter(|entry| entry.line.starts_with("PUT") && entry.body.to_string().contains("first"))
+            .count(),
+        10
+    );
 }
 
 #[test]

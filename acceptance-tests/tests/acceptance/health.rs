@@ -111,7 +111,7 @@ fn planned(rig: &Rig, options: &[&str]) -> (Value, String) {
     rig.workspace.write("plan.json", &rig.workspace.run(&["show", "-json", "plan"]).succeeds().output);
     let shown: Value = serde_json::from_str(&rig.workspace.read("plan.json")).unwrap();
     let path = format!("{}:{}", tool("jq").parent().unwrap().display(), std::env::var("PATH").unwrap());
-    let mut check = rig.workspace.command(&repository().join("examples/policy-check/check-plan"));
+    let mut check = rig.workspace.command(&repository().join("examples/policy-check").join("check-plan"));
     let checked =
         Process::start(check.env("PATH", path).stdin(std::fs::File::open(rig.workspace.path("plan.json")).unwrap()))
             .wait();

@@ -64,6 +64,14 @@ impl Rig {
         Self::new().started()
     }
 
+    /// A running job whose query and output are about to change.
+    pub fn changing() -> Self {
+        let mut rig = Self::running();
+        rig.change_query();
+        rig.job["outputs"]["archive"]["blob"]["path_pattern"] = "new".into();
+        rig
+    }
+
     pub fn started(self) -> Self {
         self.apply();
         self.azure().job("job").start_by_hand();

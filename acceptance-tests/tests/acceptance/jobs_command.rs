@@ -22,13 +22,6 @@ fn set_expiry(rig: &Rig, seconds: i64) {
     rig.azure().job("job").document["tags"]["sluice-marker"] = Vec::from_iter(fields).join(";").into();
 }
 
-fn changing() -> Rig {
-    let mut rig = Rig::running();
-    rig.change_query();
-    rig.job["outputs"]["archive"]["blob"]["path_pattern"] = "new".into();
-    rig
-}
-
 #[test]
 fn after_a_kill_in_each_phase_a_whole_job_is_started_and_a_half_written_one_is_named() {
     for (phase, request, skip, expected) in [
@@ -41,7 +34,7 @@ fn after_a_kill_in_each_phase_a_whole_job_is_started_and_a_half_written_one_is_n
         ("Start", "/start", 0, "0 stop, 0 start, Running"),
         ("Verify", "GET streamingjobs/job/inputs", 1, "0 stop, 0 start, Running"),
     ] {
-        let rig = changing();
+        let rig = Rig::changing();
         rig.kill_at_fault(Fault { skip, ..Fault::once(request, Effect::Hold) });
         jobs(&rig, &["restore"]).succeeds();
         assert!(rig.azure().writes().is_empty(), "{phase}: the marker has not expired");
@@ -90,7 +83,7 @@ fn a_job_that_is_stopped_on_purpose_is_never_started() {
         (by_a_person_long_after_a_kill_before_the_stop, -600),
     ];
     for (stop, expiry) in cases {
-        let mut rig = changing();
+        let mut rig = Rig::changing();
         stop(&mut rig);
         set_expiry(&rig, expiry);
         assert!(rig.marker().is_some());
@@ -101,7 +94,7 @@ fn a_job_that_is_stopped_on_purpose_is_never_started() {
 
 #[test]
 fn restore_can_wait_for_a_marker_to_expire() {
-    let rig = changing();
+    let rig = Rig::changing();
     rig.kill_at("/stop");
     set_expiry(&rig, 3);
     jobs(&rig, &["restore", "--wait"]).succeeds().says("started where it left off");

@@ -33,6 +33,7 @@ fn mistakes() -> Vec<Mistake> {
         (vec![("/streaming_units", json!(6)), ("/sku_name", json!("StandardV2"))], "the SKU StandardV2 has 3, 7, 10", true),
         (vec![("/streaming_units", json!(670)), ("/sku_name", json!("StandardV2"))], "up to 660", true),
         one("/streaming_units", json!(0), "streaming_units is 0", true),
+        one("/events_out_of_order_max_delay_in_seconds", json!(-5), "it must be from 0 to 599", true),
         one("/outputs/db", blob(), r#"outputs["db"] has a bad name"#, true),
         one("/inputs/my hub", hub(), "3 to 63 letters, digits", true),
         one("/name", json!("my.job"), "name is \"my.job\"", true),
@@ -108,12 +109,14 @@ fn a_value_that_the_job_has_is_not_refused() {
         let mut output = job.child("outputs", "archive").unwrap().clone();
         output["datasource"]["properties"]["container"] = "Odd_Name".into();
         job.add_child("outputs", "ü #1", output);
+        job.document["properties"]["eventsOutOfOrderMaxDelayInSeconds"] = 1800.into();
         job.child("transformations", "main").unwrap()["streamingUnits"] = 132.into();
     }
     rig.workspace.run(&["state", "rm", "sluice_stream_analytics_job.job"]).succeeds();
     rig.job["outputs"]["ü #1"] = blob();
     rig.job["outputs"]["ü #1"]["blob"]["storage_container_name"] = "Odd_Name".into();
     rig.job["streaming_units"] = 132.into();
+    rig.job["events_out_of_order_max_delay_in_seconds"] = 1800.into();
     rig.tf().run(&["import", "sluice_stream_analytics_job.job", &crate::job_rig::job_id("job")]).succeeds();
     rig.job["outputs"]["ü #1"]["blob"]["path_pattern"] = "new".into();
     rig.apply();

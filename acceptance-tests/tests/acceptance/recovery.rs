@@ -8,16 +8,9 @@ use serde_json::json;
 
 use crate::job_rig::Rig;
 
-fn changing() -> Rig {
-    let mut rig = Rig::running();
-    rig.change_query();
-    rig.job["outputs"]["archive"]["blob"]["path_pattern"] = "new".into();
-    rig
-}
-
 #[test]
 fn after_a_kill_the_next_plan_says_so_and_the_next_apply_restores() {
-    let mut rig = changing();
+    let mut rig = Rig::changing();
     for (live_tags, request) in
         [(true, "/stop"), (true, "outputs/archive"), (false, "/stop"), (false, "transformations")]
     {
@@ -34,7 +27,7 @@ fn after_a_kill_the_next_plan_says_so_and_the_next_apply_restores() {
 
 #[test]
 fn the_job_is_restored_even_if_the_change_is_withdrawn() {
-    let mut rig = changing();
+    let mut rig = Rig::changing();
     rig.kill_at("/stop");
     // The marker alone must do, as it does on a CI runner that starts afresh.
     _ = std::fs::remove_dir_all(rig.workspace.path(".terraform/sluice"));
@@ -46,7 +39,7 @@ fn the_job_is_restored_even_if_the_change_is_withdrawn() {
 #[test]
 fn a_job_that_a_person_stopped_after_the_kill_stays_stopped() {
     for request in ["/stop", "outputs/archive", "/start"] {
-        let rig = changing();
+        let rig = Rig::changing();
         rig.kill_at(request);
         if request != "/start" {
             rig.azure().job("job").start_by_hand();
@@ -59,7 +52,7 @@ fn a_job_that_a_person_stopped_after_the_kill_stays_stopped() {
 
 #[test]
 fn the_provider_does_not_outlive_a_killed_terraform() {
-    let rig = changing();
+    let rig = Rig::changing();
     let mut apply = rig.held_at("/stop");
     let providers = children(apply.id());
     assert!(!providers.is_empty());
@@ -73,7 +66,7 @@ fn the_provider_does_not_outlive_a_killed_terraform() {
 #[test]
 fn ctrl_c_ends_in_the_failure_policys_state() {
     for (policy, expected) in [("stopped", "1 stop, 0 start, Stopped"), ("prior_state", "1 stop, 1 start, Running")] {
-        let mut rig = changing();
+        let mut rig = Rig::changing();
         let before = rig.live().definition();
         rig.job["update_policy"] = json!({ "run_state_after_apply_failure": policy });
         rig.job["data_locale"] = "de-DE".into();
@@ -94,7 +87,7 @@ fn ctrl_c_ends_in_the_failure_policys_state() {
 
 #[test]
 fn a_refused_write_leaves_the_job_stopped_with_true_state() {
-    let rig = changing();
+    let rig = Rig::changing();
     rig.azure().faults.push(Fault::once("outputs/archive", Effect::Status(400)));
     rig.tf().try_apply().fails_with(r#"writing outputs["archive"] failed"#).says("The job is left stopped");
     let stored = rig.stored();
@@ -112,7 +105,7 @@ fn a_refused_write_leaves_the_job_stopped_with_true_state() {
 
 #[test]
 fn a_start_that_fails_carries_azures_reason_and_the_old_version_runs_again() {
-    let mut rig = changing();
+    let mut rig = Rig::changing();
     let before = rig.live().definition();
     rig.azure().settings.start_fails_on = Some("again".into());
     rig.provider = json!({ "stream_analytics": { "run_state_after_apply_failure": "prior_state" } });
@@ -126,7 +119,7 @@ fn a_start_that_fails_carries_azures_reason_and_the_old_version_runs_again() {
 
 #[test]
 fn a_change_that_cannot_be_undone_stays_stopped_and_says_so() {
-    let mut rig = changing();
+    let mut rig = Rig::changing();
     rig.provider = json!({ "stream_analytics": { "run_state_after_apply_failure": "run" } });
     let blob = &mut rig.job["outputs"]["archive"]["blob"];
     (blob["storage_account_key"], blob["storage_account_key_wo"], blob["storage_account_key_wo_version"]) =
@@ -141,7 +134,7 @@ fn a_change_that_cannot_be_undone_stays_stopped_and_says_so() {
 
 #[test]
 fn throttling_errors_and_lost_answers_are_survived() {
-    let rig = changing();
+    let rig = Rig::changing();
     // Long enough for the operation to be asked after.
     rig.azure().settings.start_takes = Duration::from_secs(11);
     rig.azure().faults = vec![
@@ -159,7 +152,7 @@ fn throttling_errors_and_lost_answers_are_survived() {
 
 #[test]
 fn a_policy_that_forbids_the_marker_is_a_warning() {
-    let rig = changing();
+    let rig = Rig::changing();
     rig.azure().settings.allowed_tags = Some(vec!["team".into()]);
     rig.kill_at("outputs/archive");
     rig.apply().says("interrupted apply").says("Azure refused the tag sluice-marker");
@@ -169,7 +162,7 @@ fn a_policy_that_forbids_the_marker_is_a_warning() {
 
 #[test]
 fn a_timeout_still_ends_in_the_failure_policys_state() {
-    let mut rig = changing();
+    let mut rig = Rig::changing();
     rig.azure().settings.stop_takes = Duration::from_secs(4);
     rig.job["timeouts"] = json!({ "update": "2s" });
     rig.job["update_policy"] = json!({ "run_state_after_apply_failure": "prior_state" });

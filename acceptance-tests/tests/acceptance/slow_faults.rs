@@ -180,7 +180,7 @@ async fn a_long_outage_is_waited_out_for_a_job_that_must_run_and_an_endless_one_
         let error = applied.error.unwrap();
         assert!(error.contains(left) && world.job().state() == state, "{error}");
 
-        assert_eq!(apply(&cx, &applied.state, &new, &policy).await.error, None);
+        assert_eq!(apply(&world.context("us"), &applied.state, &new, &policy).await.error, None);
         assert_eq!((world.job().state().as_str(), world.job().delivery().skipped), ("Running", 0));
     }
 }

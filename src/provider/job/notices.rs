@@ -4,7 +4,8 @@ use crate::plugin::Diagnostic;
 use crate::stream_analytics::arm::State;
 use crate::stream_analytics::rollout::plan::RolloutPlan;
 use crate::stream_analytics::rollout::{MarkerSeen, Status};
-use crate::stream_analytics::spec::{Attribute, ChildId};
+use crate::stream_analytics::spec::secrets::redact;
+use crate::stream_analytics::spec::{Attribute, ChildId, Spec};
 use crate::stream_analytics::{JobId, StopReason, Symptoms};
 use crate::text::list;
 
@@ -64,7 +65,13 @@ pub fn unmanaged(children: &[ChildId]) -> Option<Diagnostic> {
     Some(Diagnostic::warning("Some children leave the state and stay in Azure", detail))
 }
 
-pub fn unwell(id: &JobId, state: &State, status: &Status, rollout: &RolloutPlan) -> Option<Diagnostic> {
+pub fn unwell(
+    id: &JobId,
+    state: &State,
+    status: &Status,
+    rollout: &RolloutPlan,
+    secrets_of: &[&Spec],
+) -> Option<Diagnostic> {
     if !state.is_failed() && !state.is_degraded() {
         return None;
     }
@@ -76,7 +83,7 @@ pub fn unwell(id: &JobId, state: &State, status: &Status, rollout: &RolloutPlan)
     };
     Some(Diagnostic::warning(
         format!("The job {} is {}", id.name, state.0),
-        format!("Azure says that it is {symptoms}{then}"),
+        redact(&format!("Azure says that it is {symptoms}{then}"), secrets_of),
     ))
 }
 

@@ -109,7 +109,7 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
             if known_policy.is_some() && !may_be_no_change { Impact::of(&rollout, &status) } else { Attr::unknown() };
     }
     let notices = [
-        notices::unwell(&id, &State(prior.job_state.get().unwrap_or_default()), &status, &rollout),
+        notices::unwell(&id, &State(prior.job_state.get().unwrap_or_default()), &status, &rollout, &[&old, &new]),
         status.marker.as_ref().map(|marker| notices::unfinished(&id, marker, policy.runs_after_apply(true))),
         notices::adopted(&secrets::adopted(rollout.change(), &old, &new)),
         notices::unmanaged(&let_go),

@@ -164,9 +164,8 @@ pub fn declare(field: &Field, doc: &str) -> Vec<Attribute> {
     let checked = |attribute: Attribute| match field.rule {
         Some(Rule::NotEmpty) => attribute.check(Check::NotEmpty),
         Some(Rule::OneOf(choices)) => attribute.one_of(choices),
-        Some(Rule::Between(low, high)) => attribute.check(Check::Between(low, high)),
         Some(Rule::Text(check)) => attribute.check(Check::Text(check)),
-        None => attribute,
+        Some(Rule::Between(..)) | None => attribute,
     };
     let attribute = checked(match field.need {
         Need::Required => required(),
@@ -180,10 +179,10 @@ pub fn declare(field: &Field, doc: &str) -> Vec<Attribute> {
         Spelling::Location => attribute.same_when(|a, b| location(a) == location(b)),
         _ => attribute,
     };
-    let doc = if field.need == Need::UnlessMsi {
-        format!("{doc} Needed unless the job's identity signs in.")
-    } else {
-        doc.into()
+    let doc = match (field.need, field.rule) {
+        (Need::UnlessMsi, _) => format!("{doc} Needed unless the job's identity signs in."),
+        (_, Some(Rule::Between(low, high))) => format!("{doc} From {low} to {high}."),
+        _ => doc.into(),
     };
     let attribute = attribute.named(field.name, &doc, shape(field.form, object));
     if !field.is_secret() {

@@ -79,6 +79,7 @@ pub enum Need {
 pub enum Rule {
     NotEmpty,
     OneOf(&'static [&'static str]),
+    /// Azure takes more than azurerm's ranges in places, so this one is checked like a [`Field::shape`].
     Between(i64, i64),
     Text(fn(&str) -> Result<(), String>),
 }

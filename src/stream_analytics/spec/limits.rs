@@ -7,7 +7,7 @@ use super::job::Spec;
 use super::roles::identity_users;
 use super::value::Value;
 use crate::stream_analytics::schema::family::Family;
-use crate::stream_analytics::schema::field::{Field, Form};
+use crate::stream_analytics::schema::field::{Field, Form, Rule};
 use crate::stream_analytics::schema::job::{self, IDENTITY, SKU, STREAMING_UNITS, TAGS};
 use crate::stream_analytics::schema::shapes;
 
@@ -54,6 +54,15 @@ pub fn check(old: &Spec, new: &Spec) -> Vec<Problem> {
     problems.0
 }
 
+fn within_range(field: &Field, value: &Value) -> Result<(), String> {
+    match (field.rule, value.number()) {
+        (Some(Rule::Between(low, high)), Some(number)) if !(low..=high).contains(&number) => {
+            Err(format!("is {number}; it must be from {low} to {high}"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Problems {
     fn add(&mut self, place: Place, verdict: Result<(), String>) {
         self.0.extend(verdict.err().map(|text| Problem { place, text }));
@@ -64,6 +73,7 @@ impl Problems {
             let is_new = differs(field, old, new) || (field.is_secret() && old.is_unset());
             match (field.form, field.shape) {
                 (Form::Object(nested), _) => self.fields(nested, &place.at(field), &old[field], &new[field]),
+                (Form::Number, None) if is_new => self.add(place.at(field), within_range(field, &new[field])),
                 (_, Some(shape)) if is_new => {
                     let value = if field.is_secret() { new.secret(field) } else { &new[field] };
                     let added = value.items().iter().filter(|item| !old[field].items().contains(item));
