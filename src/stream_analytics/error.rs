@@ -125,6 +125,10 @@ pub enum Refusal {
          apply again, or set halt_after_failure = false."
     )]
     Halted(String),
+    #[error(
+        "start_time is {0:?}, which is in the future: the running job would skip all events until then. Give an earlier time."
+    )]
+    StartInFuture(String),
     #[error("{0} names a role that does not exist at its scope. Check the spelling with `az role definition list`.")]
     NoSuchRole(String),
     #[error(

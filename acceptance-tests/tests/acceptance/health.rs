@@ -105,8 +105,8 @@ fn a_change_that_no_job_can_run_with_costs_one_job() {
     assert_eq!(down(&rig), 6);
 }
 
-/// The planned `rollout`, and what the example's policy check says of the plan. The plan is then applied.
-fn planned(rig: &Rig, options: &[&str]) -> (Value, String) {
+/// The planned `rollout`, and what the example's policy check says of the plan.
+pub fn checked_plan(rig: &Rig, options: &[&str]) -> (Value, String) {
     rig.tf().run(&[&["plan", "-out=plan"], options].concat()).succeeds();
     rig.workspace.write("plan.json", &rig.workspace.run(&["show", "-json", "plan"]).succeeds().output);
     let shown: Value = serde_json::from_str(&rig.workspace.read("plan.json")).unwrap();
@@ -116,9 +116,15 @@ fn planned(rig: &Rig, options: &[&str]) -> (Value, String) {
         Process::start(check.env("PATH", path).stdin(std::fs::File::open(rig.workspace.path("plan.json")).unwrap()))
             .wait();
     assert_eq!(checked.code, Some(i32::from(!checked.output.is_empty())), "{}", checked.output);
-    rig.workspace.run(&["apply", "plan"]).succeeds();
     let job = shown["resource_changes"].as_array().unwrap().iter().find(|change| change["name"] == "job").unwrap();
     (job["change"]["after"]["rollout"].clone(), checked.output)
+}
+
+/// The same, and the plan is then applied.
+fn planned(rig: &Rig, options: &[&str]) -> (Value, String) {
+    let checked = checked_plan(rig, options);
+    rig.workspace.run(&["apply", "plan"]).succeeds();
+    checked
 }
 
 #[test]
@@ -145,7 +151,7 @@ fn a_plan_says_in_json_what_it_does_to_the_job() {
     assert_eq!(planned(&rig, &[]), (rollout("none", &[]), String::new()));
 
     rig.job["location"] = "westus".into();
-    rig.tf().plan().succeeds().says("The new job will not be started");
+    rig.tf().plan().succeeds().says("The new job will not be started, unless a schedule");
     rig.job["run_state"] = "running".into();
     rig.tf().plan().succeeds().says("The new job will be started");
     assert!(planned(&rig, &[]).1.contains("is deleted or replaced"));

@@ -102,6 +102,10 @@ fn an_identity_that_exists_is_waited_for_while_the_job_runs_and_only_own_assignm
     rig.apply();
     assert_eq!(rig.azure().writes(), [""; 0], "it is the same role");
 
+    rig.job["role_assignments"]["archive"]["scope"] = scope("acctt").into();
+    rig.tf().plan().succeeds().says(r#"takes away role_assignments["archive"]"#).says(r#"outputs["archive"]"#);
+    rig.job["role_assignments"]["archive"]["scope"] = scope("acct").into();
+
     let owner = "b7e6dc6d-f1e8-4753-8033-0f276bb0955b";
     grant_elsewhere(&rig, owner);
     rig.job["role_assignments"]["theirs"] = json!({ "scope": scope("acct"), "role_definition_id": owner });
@@ -172,6 +176,7 @@ fn a_new_start_time_replays_under_the_stop_policy() {
     rig.provider = json!({ "stream_analytics": { "stop_prior_to_apply": false } });
     rig.tf().plan().fails_with("the new start_time would stop it");
     rig.provider = json!({});
+    assert!(crate::health::checked_plan(&rig, &[]).1.contains("schedule gets a new start_time"));
     rig.apply().says("will be stopped for the new start_time");
     assert_eq!(
         (rig.outcome().as_str(), &rig.live().starts[1].0, rig.marker()),
@@ -187,6 +192,12 @@ fn a_new_start_time_replays_under_the_stop_policy() {
         ])
         .succeeds();
     rig.tf().assert_settled();
+
+    write_schedule(&rig, json!({ "start_mode": "CustomTime", "start_time": "2126-01-01T00:00:00Z" }));
+    rig.tf().plan().fails_with("is in the future");
+    write_schedule(&rig, json!({}));
+    rig.apply().says("is not started again");
+    assert!(rig.azure().writes().is_empty());
 
     let config =
         format!("job_id = {:?}\n start_mode = \"CustomTime\"\n start_time = \"2026-02-01T00:00:00Z\"", job_id("job"));
@@ -205,6 +216,7 @@ fn a_new_start_time_replays_under_the_stop_policy() {
 
     rig.provider = json!({});
     rig.workspace.write("schedule.tf.json", "{}");
+    assert!(crate::health::checked_plan(&rig, &[]).1.contains("schedule is deleted or replaced"));
     rig.apply().says("the removal of its schedule");
     assert_eq!((rig.outcome().as_str(), rig.marker()), ("1 stop, 0 start, Stopped", None));
 }

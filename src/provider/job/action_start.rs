@@ -3,11 +3,10 @@
 use async_trait::async_trait;
 
 use super::schema::StartAt;
-use super::target::{REPLAYS, Target, plan_stop};
+use super::target::{Target, plan_replay};
 use crate::model;
 use crate::plugin::{Action, Call, Diagnostic, Result};
 use crate::provider::config::Sluice;
-use crate::stream_analytics::StopReason;
 
 model! {
     pub struct Start {
@@ -31,7 +30,7 @@ impl Action<Sluice> for Start {
         if config.at.start_time.is_null() {
             return Ok(());
         }
-        plan_stop(call, config.target.id(), StopReason::Replay, REPLAYS).await
+        plan_replay(call, config.target.id(), &config.at.start_time).await
     }
 
     async fn invoke(call: &mut Call<Sluice>, config: Self) -> Result<()> {

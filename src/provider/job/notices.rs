@@ -4,6 +4,7 @@ use crate::plugin::Diagnostic;
 use crate::stream_analytics::arm::State;
 use crate::stream_analytics::rollout::plan::RolloutPlan;
 use crate::stream_analytics::rollout::{MarkerSeen, Status};
+use crate::stream_analytics::spec::roles::{RoleAssignment, identity_users};
 use crate::stream_analytics::spec::secrets::redact;
 use crate::stream_analytics::spec::{Attribute, ChildId, Spec};
 use crate::stream_analytics::{JobId, StopReason, Symptoms};
@@ -92,7 +93,9 @@ pub fn removal(id: &JobId, reason: &StopReason, starts_successor: Option<bool>) 
     let then = match starts_successor {
         None => "",
         Some(true) => " The new job will be started.",
-        Some(false) => " The new job will not be started; set run_state = \"running\" if it should be.",
+        Some(false) => {
+            " The new job will not be started, unless a schedule is replaced with it, or you set run_state = \"running\"."
+        }
     };
     let detail = format!("It is running, and {reason} also loses its place in its inputs.{then}");
     Diagnostic::warning(format!("The job {} will be stopped and deleted", id.name), detail)
@@ -111,4 +114,20 @@ pub fn down_for_roles(id: &JobId) -> Diagnostic {
     let detail = "Its identity is made while it is stopped, and new roles take minutes to work. For two short stops \
                   instead, add identity and role_assignments first, and switch to Msi in a later apply.";
     Diagnostic::warning(format!("The job {} stays down until its roles work", id.name), detail)
+}
+
+/// Which role a connection needs cannot be told, so this is about any scope that is left with none.
+pub fn roles_lost(id: &JobId, before: &[RoleAssignment], after: &[RoleAssignment], new: &Spec) -> Option<Diagnostic> {
+    let is_lost = |role: &&RoleAssignment| !after.iter().any(|kept| kept.scope.eq_ignore_ascii_case(&role.scope));
+    let (lost, users) = (Vec::from_iter(before.iter().filter(is_lost)), identity_users(new));
+    if lost.is_empty() || users.is_empty() {
+        return None;
+    }
+    let detail = format!(
+        "This takes away {}, while {} still sign(s) in with the job's identity. If one of those needs it, the job fails \
+         some minutes later, or at its next start.",
+        list(&lost),
+        list(&users)
+    );
+    Some(Diagnostic::warning(format!("The job {} may lose a role that it uses", id.name), detail))
 }

@@ -113,6 +113,13 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
         status.marker.as_ref().map(|marker| notices::unfinished(&id, marker, policy.runs_after_apply(true))),
         notices::adopted(&secrets::adopted(rollout.change(), &old, &new)),
         notices::unmanaged(&let_go),
+        notices::roles_lost(
+            &id,
+            &roles::assignments(&prior.role_assignments),
+            &roles::assignments(&plan.planned.role_assignments),
+            &new,
+        )
+        .filter(|_| roles::are_known(&plan.planned.role_assignments)),
         Some(notices::down_for_roles(&id)).filter(|_| waits_while_down),
         notices::stop(&id, &rollout, status.running),
     ];

@@ -36,6 +36,10 @@ pub fn assignments(roles: &Roles) -> Vec<RoleAssignment> {
     roles.known().into_iter().flatten().filter_map(assignment).collect()
 }
 
+pub fn are_known(roles: &Roles) -> bool {
+    !roles.is_unknown() && roles.known().is_none_or(|all| all.len() == assignments(roles).len())
+}
+
 pub fn are_none(roles: &Roles) -> bool {
     roles.is_null() || roles.known().is_some_and(BTreeMap::is_empty)
 }

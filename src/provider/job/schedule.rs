@@ -5,7 +5,7 @@ use serde_json::Value as Json;
 
 use super::plan::unreadable;
 use super::schema::{StartAt, Timeouts};
-use super::target::{REPLAYS, context, plan_stop};
+use super::target::{context, plan_replay, plan_stop};
 use crate::model;
 use crate::plugin::{Attr, Call, Check, Diagnostic, Plan, Private, Resource, Result, computed, optional, required};
 use crate::provider::config::Sluice;
@@ -79,8 +79,13 @@ impl Resource<Sluice> for Schedule {
         if let Some(prior) = &plan.prior {
             if prior.stream_analytics_job_id != planned.stream_analytics_job_id {
                 plan.replace.push("stream_analytics_job_id".into());
-                return plan_stop(call, prior.job_id(), StopReason::Unschedule, "It stays stopped.").await;
-            } else if prior.start_time == planned.start_time {
+                return Self::plan_destroy(call, prior).await;
+            }
+            if prior.start_mode != planned.start_mode && planned.start_time.is_null() {
+                let detail = "A change of start_mode alone makes no request. Only a new start_time restarts the job.";
+                call.report(Diagnostic::warning("The job is not started again", detail));
+            }
+            if prior.start_time == planned.start_time {
                 return Ok(());
             }
         }
@@ -88,11 +93,13 @@ impl Resource<Sluice> for Schedule {
             return Ok(());
         }
         planned.last_output_time = Attr::unknown();
-        plan_stop(call, planned.job_id(), StopReason::Replay, REPLAYS).await
+        plan_replay(call, planned.job_id(), &planned.start_time).await
     }
 
     async fn plan_destroy(call: &mut Call<Sluice>, prior: &Self) -> Result<()> {
-        plan_stop(call, prior.job_id(), StopReason::Unschedule, "It stays stopped.").await
+        plan_stop(call, prior.job_id(), StopReason::Unschedule, "It stays stopped, unless a new schedule starts it.")
+            .await
+            .map(drop)
     }
 
     async fn read(call: &mut Call<Sluice>, state: Self) -> Result<Option<Self>> {

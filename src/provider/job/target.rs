@@ -7,6 +7,7 @@ use crate::model;
 use crate::plugin::{Attr, Call, Check, Diagnostic, Result, optional, required};
 use crate::provider::config::Sluice;
 use crate::provider::duration::{DURATION, duration};
+use crate::stream_analytics::rollout::plan::require_past;
 use crate::stream_analytics::rollout::{Clock, Context, Failure, Notes, Policy, Window};
 use crate::stream_analytics::{JobId, StopReason};
 
@@ -23,20 +24,29 @@ pub async fn context(call: &Call<Sluice>, id: JobId, holder: String, timeout: &A
     })
 }
 
-pub const REPLAYS: &str = "It is started again from start_time. Events since then are written again, and any before then \
-                           that it has not reached are skipped.";
-
 /// If the job can be read now and is running, warns that it will be stopped, or fails if the policy forbids that.
-pub async fn plan_stop(call: &mut Call<Sluice>, id: Option<JobId>, reason: StopReason, then: &str) -> Result<()> {
-    let Some(id) = id.filter(|_| call.provider.knows_azure()) else { return Ok(()) };
+/// Returns whether it is.
+pub async fn plan_stop(call: &mut Call<Sluice>, id: Option<JobId>, reason: StopReason, then: &str) -> Result<bool> {
+    let Some(id) = id.filter(|_| call.provider.knows_azure()) else { return Ok(false) };
     let job = call.provider.job(id.clone()).await?.find().await.map_err(unreadable)?;
-    if job.is_some_and(|job| job.state().is_running()) {
+    let is_running = job.is_some_and(|job| job.state().is_running());
+    if is_running {
         if let Some(policy) = call.provider.policy(&Attr::Null) {
             policy.permit_stop(&id, &reason).map_err(refused)?;
         }
         call.report(Diagnostic::warning(format!("The job {} will be stopped for {reason}", id.name), then));
     }
-    Ok(())
+    Ok(is_running)
+}
+
+pub async fn plan_replay(call: &mut Call<Sluice>, id: Option<JobId>, start_time: &Attr<String>) -> Result<()> {
+    let then = "It is started again from start_time. Events since then are written again, and any before then that it has \
+                not reached are skipped.";
+    let is_running = plan_stop(call, id, StopReason::Replay, then).await?;
+    start_time
+        .text()
+        .filter(|_| is_running)
+        .map_or(Ok(()), |time| require_past(time, Clock::default().unix()).map_err(refused))
 }
 
 model! {

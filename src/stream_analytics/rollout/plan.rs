@@ -99,6 +99,12 @@ pub fn require_creatable(new: &Spec, policy: &Policy) -> Result<(), Refusal> {
     require_writable(&Change { writes: vec![Write::Whole], ..Change::default() }, new, new, &Status::default())
 }
 
+/// A running job may be sent back in time, but not ahead. `now` is a Unix time.
+pub fn require_past(time: &str, now: u64) -> Result<(), Refusal> {
+    let is_ahead = chrono::DateTime::parse_from_rfc3339(time).is_ok_and(|time| time.timestamp() > now as i64);
+    if is_ahead { Err(Refusal::StartInFuture(time.into())) } else { Ok(()) }
+}
+
 /// For a job with no `role_assignments`: the parts of `new` that would use an identity which this change makes.
 pub fn users_of_new_identity(old: &Spec, new: &Spec) -> Vec<Attribute> {
     let is_system = |spec: &Spec| spec[&IDENTITY][&IDENTITY_TYPE].is("SystemAssigned");

@@ -3,7 +3,7 @@
 use super::course::{Course, Then};
 use super::goal::{Goal, Purpose};
 use super::marker::{Added, Marker, Stage};
-use super::plan::{RolloutPlan, plan};
+use super::plan::{RolloutPlan, plan, require_past};
 use super::policy::Policy;
 use super::progress::Progress;
 use super::rescue::Standing;
@@ -29,7 +29,7 @@ impl Progress {
         }
         let is_marked = self.inherit(note)? || self.job.marker_tag().is_some() || self.has_sent_stop;
         let (current, target) = self.current_and_target()?;
-        let Some(plan) = self.plan(&current, &target, is_marked)? else { return Ok(None) };
+        let Some(plan) = self.plan(&current, &target, is_marked, now)? else { return Ok(None) };
         let starting = |then_start| if then_start { Then::Start } else { Then::Release };
         let opens_window = matches!(self.goal.purpose, Purpose::OpenWindow);
         let course = match plan {
@@ -115,7 +115,7 @@ impl Progress {
     }
 
     /// Asks the planner, with the policy that the purpose amounts to.
-    fn plan(&self, current: &Spec, target: &Spec, is_marked: bool) -> Result<Option<RolloutPlan>, Refusal> {
+    fn plan(&self, current: &Spec, target: &Spec, is_marked: bool, now: u64) -> Result<Option<RolloutPlan>, Refusal> {
         let (running, was_running, own) = (self.job.state().is_running(), self.marker.was_running, &self.goal.policy);
         let seen = MarkerSeen {
             owes_start: was_running,
@@ -143,7 +143,8 @@ impl Progress {
                 own.permit_stop(&self.id, &StopReason::Unschedule).map(|()| ending(false))?
             }
             Purpose::Unschedule => return Ok(None),
-            Purpose::Start(Some(Start::At(_))) | Purpose::Schedule(Some(_)) if running => {
+            Purpose::Start(Some(Start::At(time))) | Purpose::Schedule(Some(Start::At(time))) if running => {
+                require_past(time, now)?;
                 own.permit_stop(&self.id, &StopReason::Replay)?;
                 let (change, reason) = (Change::default(), StopReason::Replay);
                 return Ok(Some(RolloutPlan::Restart { change, reason, certain: true, then_start: true }));
