@@ -25,7 +25,11 @@ pub const fn setting(name: &'static str, kind: Kind, variables: &'static [&'stat
 
 /// Resolved values. Has no `Debug`, because it holds secrets.
 #[derive(Clone, Default)]
-pub struct Settings(BTreeMap<&'static str, String>);
+pub struct Settings {
+    values: BTreeMap<&'static str, String>,
+    /// Those that did not come from the environment.
+    configured: Vec<&'static str>,
+}
 
 impl Settings {
     /// `given` is a JSON object by setting name. An empty string counts as unset.
@@ -39,11 +43,17 @@ impl Settings {
             let inherited = setting.variables.iter().filter_map(|name| environment(name));
             Some((setting.name, configured.into_iter().chain(inherited).find(|text| !text.is_empty())?))
         };
-        Self(table.iter().filter_map(value).collect())
+        let is_given = |name: &&str| !given[name].is_null() && given[name] != "";
+        let configured = table.iter().map(|setting| setting.name).filter(is_given).collect();
+        Self { values: table.iter().filter_map(value).collect(), configured }
+    }
+
+    pub fn is_configured(&self, name: &str) -> bool {
+        self.configured.contains(&name)
     }
 
     pub fn text(&self, name: &str) -> Option<&str> {
-        self.0.get(name).map(String::as_str)
+        self.values.get(name).map(String::as_str)
     }
 
     pub fn flag(&self, name: &str) -> Result<Option<bool>, String> {
@@ -62,10 +72,13 @@ impl Settings {
     pub fn text_or_file(&self, inline: &str, path: &str) -> Result<Option<String>, String> {
         match self.text(inline) {
             Some(text) => Ok(Some(text.into())),
-            None => Ok(self
-                .file(path)?
-                .map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into())),
+            None => self.file_text(path),
         }
+    }
+
+    /// The trimmed text of the file that setting `name` points at.
+    pub fn file_text(&self, name: &str) -> Result<Option<String>, String> {
+        Ok(self.file(name)?.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into()))
     }
 }
 

@@ -55,6 +55,23 @@ impl Consul {
         servers
     }
 
+    /// A client agent that has joined this server. It keeps its data on disk, and its node is called `n1`.
+    pub fn client_agent(&self, mut settings: Value) -> Self {
+        settings["server"] = false.into();
+        settings["node_name"] = "n1".into();
+        settings["retry_join"] = json!([format!("127.0.0.1:{}", self.config["ports"]["serf_lan"])]);
+        settings["retry_interval"] = "1s".into();
+        Self::with(settings)
+    }
+
+    /// Ends the agent as an upgrade does: it leaves the cluster, and its node leaves the catalog.
+    pub fn stop(&mut self) {
+        if let Some(process) = self.process.take() {
+            process.signal("TERM");
+            process.wait();
+        }
+    }
+
     fn launch(settings: Value) -> Self {
         let (folder, port) = (tempfile::tempdir().unwrap(), free_port());
         let mut config = json!({
@@ -86,7 +103,7 @@ impl Consul {
     pub fn resume(&mut self) {
         let file = self.folder.path().join("consul.json");
         std::fs::write(&file, self.config.to_string()).unwrap();
-        let mode = if self.config["bootstrap_expect"].is_null() {
+        let mode = if self.config["bootstrap_expect"].is_null() && self.config["server"] == true {
             "-dev".into()
         } else {
             format!("-data-dir={}/data", self.folder.path().display())

@@ -9,6 +9,7 @@ use reqwest::header::{HeaderMap, HeaderValue};
 use reqwest::{Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::Instant;
 use url::Url;
 
 use crate::settings::Kind::{Flag, Secret, Text};
@@ -18,13 +19,13 @@ use crate::text::with_causes;
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
     setting("address", Text, &["CONSUL_ADDRESS", "CONSUL_HTTP_ADDR"], "The agent, as `host:port`, a URL or `unix://PATH`. Default `127.0.0.1:8500`."),
-    setting("scheme", Text, &["CONSUL_SCHEME", "CONSUL_HTTP_SCHEME"], "`http` or `https`."),
+    setting("scheme", Text, &["CONSUL_SCHEME", "CONSUL_HTTP_SCHEME"], "`http` or `https`. An address with `http://` does not undo `https`."),
     setting("ssl", Flag, &["CONSUL_HTTP_SSL"], "The CLI's way to say `scheme = \"https\"`."),
     setting("datacenter", Text, &[], "The datacenter, if not the agent's."),
     setting("namespace", Text, &["CONSUL_NAMESPACE"], "The default namespace (Consul Enterprise)."),
     setting("partition", Text, &["CONSUL_PARTITION"], "The default admin partition (Consul Enterprise)."),
     setting("token", Secret, &["CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"], "The ACL token."),
-    setting("token_file", Text, &["CONSUL_HTTP_TOKEN_FILE"], "A file that holds the token. It is read for each request, so it can be rotated."),
+    setting("token_file", Text, &["CONSUL_HTTP_TOKEN_FILE"], "A file that holds the token. It is read for each request, so it can be rotated. It outranks a token from the same place."),
     setting("http_auth", Secret, &["CONSUL_HTTP_AUTH"], "Basic authentication, as `user:password`."),
     setting("ca_file", Text, &["CONSUL_CA_FILE", "CONSUL_CACERT"], "A PEM file with the authorities to trust."),
     setting("ca_pem", Text, &[], "The authorities to trust, as PEM."),
@@ -135,15 +136,24 @@ impl Client {
         self.request(Method::GET, path, scope).query(&[("consistent", "")])
     }
 
-    /// A status other than 200 and those in `also` is an error.
+    /// A status other than 200 and those in `also` is an error. A request that meets a rate limit is sent again, and
+    /// keeps its slot while it waits, which slows the whole client down to what Consul takes.
     pub(super) async fn send(&self, request: RequestBuilder, also: &[u16]) -> Result<Reply, Error> {
         let _slot = self.slots.acquire().await;
+        let (give_up, mut pause) = (Instant::now() + TIMEOUT, Duration::from_millis(50));
+        while let Some(attempt) = request.try_clone().filter(|_| Instant::now() < give_up) {
+            match self.send_now(attempt, also).await {
+                Err(Error::Answered { status: 429 | 503, .. }) => tokio::time::sleep(pause).await,
+                outcome => return outcome,
+            }
+            pause = (pause * 2).min(Duration::from_secs(1));
+        }
         self.send_now(request, also).await
     }
 
     /// Takes no slot: for blocking queries, which would hold one for minutes.
     pub(super) async fn send_now(&self, mut request: RequestBuilder, also: &[u16]) -> Result<Reply, Error> {
-        if let Some(token) = self.settings.text_or_file("token", "token_file").map_err(Error::Settings)? {
+        if let Some(token) = token(&self.settings).map_err(Error::Settings)? {
             let mut token = HeaderValue::try_from(token.trim())
                 .map_err(|_| Error::Settings("token holds a character that no token has".into()))?;
             token.set_sensitive(true);
@@ -171,6 +181,15 @@ impl Client {
     }
 }
 
+/// As in Consul's own client, what is configured outranks the environment, and then a file outranks a token.
+fn token(settings: &Settings) -> Result<Option<String>, String> {
+    let given = settings.text("token").map(String::from);
+    if settings.is_configured("token") && !settings.is_configured("token_file") {
+        return Ok(given);
+    }
+    Ok(settings.file_text("token_file")?.filter(|token| !token.is_empty()).or(given))
+}
+
 fn connect(settings: &Settings) -> Result<(reqwest::Client, Url), Box<dyn std::error::Error>> {
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
@@ -183,6 +202,8 @@ fn connect(settings: &Settings) -> Result<(reqwest::Client, Url), Box<dyn std::e
             builder = builder.unix_socket(socket.trim_start_matches("unix://").to_string());
             "http://localhost".into()
         }
+        // As in Consul's own client, `http://` does not turn off TLS that was asked for.
+        url if url.to_lowercase().starts_with("http://") => format!("{scheme}{}", &url["http".len()..]),
         url if url.contains("://") => url.into(),
         host => format!("{scheme}://{host}"),
     };

@@ -23,6 +23,25 @@ pub enum Operation {
     DeleteTree(String),
 }
 
+impl Operation {
+    /// A transaction ignores `ns` and `partition` in its URL, and reads them from each operation.
+    fn encode(self, scope: &Scope) -> Value {
+        let mut fields = match self {
+            Self::Set(key, value) => json!({ "Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value) }),
+            Self::Swap(key, value, index) => {
+                json!({ "Verb": "cas", "Key": key, "Value": BASE64_STANDARD.encode(value), "Index": index })
+            }
+            Self::DeleteTree(prefix) => json!({ "Verb": "delete-tree", "Key": prefix }),
+        };
+        for (name, value) in [("Namespace", &scope.namespace), ("Partition", &scope.partition)] {
+            if let Some(value) = value {
+                fields[name] = value.as_str().into();
+            }
+        }
+        json!({ "KV": fields })
+    }
+}
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Stored {
@@ -51,16 +70,8 @@ impl Client {
 
     /// All or nothing. Returns the index of the keys that it set, or `None` if a [`Operation::Swap`] lost.
     pub async fn transact(&self, operations: Vec<Operation>) -> Result<Option<u64>, Error> {
-        let encode = |operation| match operation {
-            Operation::Set(key, value) => {
-                json!({ "KV": { "Verb": "set", "Key": key, "Value": BASE64_STANDARD.encode(value) } })
-            }
-            Operation::Swap(key, value, index) => {
-                json!({ "KV": { "Verb": "cas", "Key": key, "Value": BASE64_STANDARD.encode(value), "Index": index } })
-            }
-            Operation::DeleteTree(prefix) => json!({ "KV": { "Verb": "delete-tree", "Key": prefix } }),
-        };
-        let body: Value = operations.into_iter().map(encode).collect();
+        let scope = self.within(&Scope::default());
+        let body: Value = operations.into_iter().map(|operation| operation.encode(&scope)).collect();
         let reply = self.send(self.request(Method::PUT, "txn", &Scope::default()).json(&body), &[409]).await?;
         let answer: Value = reply.json()?;
         match answer["Errors"][0]["What"].as_str() {
@@ -71,5 +82,19 @@ impl Client {
                 Err(Error::Answered { request: "a KV transaction".into(), status, message: problem.into() })
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_operation_names_its_namespace_and_partition() {
+        let scope = Scope { datacenter: None, namespace: Some("team".into()), partition: Some("east".into()) };
+        assert_eq!(
+            Operation::DeleteTree("a/".into()).encode(&scope),
+            json!({ "KV": { "Verb": "delete-tree", "Key": "a/", "Namespace": "team", "Partition": "east" } })
+        );
     }
 }

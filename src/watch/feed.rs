@@ -23,6 +23,8 @@ use crate::journal::{self, Journal, Loaded, Stored};
 /// A safety net under the blocking queries.
 const REREAD: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(1);
+/// Another writer was first, so there is news to read at once; but never in a tight loop.
+const AFTER_A_RACE: Duration = Duration::from_millis(50);
 
 /// The latest look for a task with a services condition.
 #[derive(Clone, Default)]
@@ -188,7 +190,9 @@ pub async fn follow_services(
             outcome.err()
         });
         let errors: Vec<_> = futures::future::join_all(rounds).await.into_iter().flatten().collect();
-        if !errors.iter().any(|error| matches!(error, journal::Error::Busy)) {
+        if errors.iter().any(|error| matches!(error, journal::Error::Busy)) {
+            tokio::time::sleep(AFTER_A_RACE).await;
+        } else {
             // However busy the cluster is, leave Consul a third of the time.
             tokio::time::sleep((began.elapsed() / 2).min(RETRY)).await;
             at = next_look(&mut pulse, !errors.is_empty()).await;

@@ -37,6 +37,42 @@ fn tls_checks_the_agent_and_shows_a_client_certificate() {
         workspace.set(variable, file.to_str().unwrap());
     }
     workspace.assert_settled();
+
+    // As in Consul's own client, `http://` does not turn off TLS that was asked for.
+    workspace.write("provider.tf", "");
+    workspace.set("CONSUL_HTTP_SSL", "true");
+    workspace.set("CONSUL_HTTP_ADDR", &format!("http://127.0.0.1:{port}"));
+    workspace.assert_settled();
+}
+
+/// The order is that of Consul's own client.
+#[test]
+fn a_configured_token_outranks_the_environments_and_a_file_outranks_a_token() {
+    let consul = Consul::with_acls();
+    let mut workspace = views(&consul, WEB, THREE_VIEWS);
+    workspace.write("good", ROOT_TOKEN);
+    workspace.write("bad", "unknown");
+    for (configured, variables) in [
+        ("token_file = \"good\"".to_string(), ["unknown", "bad"]),
+        ("token_file = \"good\"\ntoken = \"unknown\"".into(), ["", ""]),
+        (format!("token = {ROOT_TOKEN:?}"), ["unknown", "bad"]),
+        (String::new(), ["unknown", "good"]),
+    ] {
+        workspace.write("provider.tf", &format!("provider \"sluice\" {{\nconsul {{\n{configured}\n}}\n}}"));
+        workspace.set("CONSUL_HTTP_TOKEN", variables[0]);
+        workspace.set("CONSUL_HTTP_TOKEN_FILE", variables[1]);
+        workspace.plan().succeeds();
+    }
+}
+
+#[test]
+fn a_rate_limit_slows_a_plan_down_and_does_not_fail_it() {
+    let server = Consul::start();
+    server.populate(300, 1);
+    let agent = server.client_agent(json!({ "limits": { "rpc_rate": 100, "rpc_max_burst": 100 } }));
+    let workspace = views(&agent, "regexp = \"^svc-\"", &[("now", "")]);
+    workspace.apply();
+    assert_eq!(workspace.output("now").as_str().unwrap().split(' ').count(), 300);
 }
 
 #[test]
