@@ -44,6 +44,9 @@ pub struct Catalog<'a> {
     pub known: BTreeSet<String>,
 }
 
+/// By name, each with the index at which it was made.
+type Nodes = HashMap<String, (Arc<Node>, u64)>;
+
 impl Catalog<'_> {
     pub async fn look(&self) -> Result<Observation, Error> {
         let (scope, no_meta) = (&self.selector.scope, BTreeMap::new());
@@ -69,7 +72,7 @@ impl Catalog<'_> {
         let mut names =
             Vec::from_iter(BTreeMap::from_iter(names.into_iter().map(|name| (name.to_lowercase(), name.clone()))));
         names.sort_by_key(|(_, name)| self.known.contains(name) || !listed.value.contains_key(name));
-        let nodes = Mutex::default();
+        let nodes = Mutex::<Nodes>::default();
         let listings = stream::iter(names).map(|(key, name)| {
             let nodes = &nodes;
             async move { self.listing(&name, nodes).await.map(|listing| (key, name, listing)) }
@@ -83,11 +86,13 @@ impl Catalog<'_> {
             );
             seen.services.insert(key, listing);
         }
+        let nodes = nodes.into_inner().unwrap_or_else(PoisonError::into_inner);
+        seen.nodes_created = nodes.into_iter().map(|(name, (_, created))| (name, created)).collect();
         self.require_readable(&empty).await?;
         Ok(seen)
     }
 
-    async fn listing(&self, name: &str, nodes: &Mutex<HashMap<String, Arc<Node>>>) -> Result<(Listing, bool), Error> {
+    async fn listing(&self, name: &str, nodes: &Mutex<Nodes>) -> Result<(Listing, bool), Error> {
         let Selector { scope, filter, .. } = self.selector;
         let matching = self.client.instances(scope, name, filter.as_deref()).await?;
         let all = if filter.is_some() { Some(self.client.instances(scope, name, None).await?) } else { None };
@@ -100,7 +105,7 @@ impl Catalog<'_> {
         }
         let mut convert = |entries: Vec<ServiceEntry>| -> Vec<_> {
             let instance = |entry: ServiceEntry| {
-                let (status, node) = (entry.status(), Node::from(entry.node));
+                let (status, created, node) = (entry.status(), entry.node.create_index, Node::from(entry.node));
                 let sidecar = if sidecars.is_empty() {
                     None
                 } else {
@@ -108,8 +113,9 @@ impl Catalog<'_> {
                 };
                 // Instances on one node share it, which is most of their size.
                 let mut nodes = nodes.lock().unwrap_or_else(PoisonError::into_inner);
-                let node = nodes.entry(node.name.clone()).or_insert_with(|| node.into()).clone();
-                Arc::new(Instance::new(entry.service, node, status, sidecar))
+                let (node, latest) = nodes.entry(node.name.clone()).or_insert_with(|| (node.into(), created));
+                *latest = created.max(*latest);
+                Arc::new(Instance::new(entry.service, node.clone(), status, sidecar))
             };
             // `collect` would keep the entries' own allocation, which is fifty times as large.
             let mut instances = Vec::with_capacity(entries.len());

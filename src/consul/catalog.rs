@@ -19,6 +19,7 @@ pub struct Node {
     pub node: String,
     pub address: String,
     pub datacenter: String,
+    pub create_index: u64,
     #[serde(deserialize_with = "or_default")]
     pub tagged_addresses: BTreeMap<String, String>,
     #[serde(deserialize_with = "or_default")]

@@ -59,9 +59,12 @@ pub fn diff(known: &Known, seen: &Observation, rules: &Rules<'_>) -> Result<Vec<
     let mut departures = Vec::new();
     for (identity, old) in known.instances.iter().map(|(identity, known)| (identity, &known.instance)) {
         let went_back = |now| Refusal::CatalogWentBack { key: old.key(), registered: old.created, now };
+        let is_same_life = |new: &Instance| {
+            new.created == old.created || known.in_doubt || rules.rebind || seen.was_only_made_anew(old, new)
+        };
         let matching = selected.get(identity);
         match matching.or(unfiltered.get(identity)) {
-            Some(new) if new.name == old.name && (new.created == old.created || known.in_doubt || rules.rebind) => {
+            Some(new) if new.name == old.name && is_same_life(new) => {
                 if new.created != old.created {
                     changes
                         .push(Change::new(Kind::Rebind, &Instance { created: new.created, ..(**old).clone() }.into()));

@@ -81,7 +81,7 @@ pub struct Instance {
 
 impl From<consul::Node> for Node {
     fn from(node: consul::Node) -> Self {
-        let consul::Node { id, node: name, address, datacenter, tagged_addresses, meta } = node;
+        let consul::Node { id, node: name, address, datacenter, tagged_addresses, meta, .. } = node;
         Self { name, datacenter, address, id, tagged_addresses, meta }
     }
 }

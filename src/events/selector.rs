@@ -1,6 +1,6 @@
 //! Which instances a data source or task is about, and what one look at them found.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use regex_lite::Regex;
@@ -84,12 +84,22 @@ pub struct Observation {
     pub index: u64,
     /// Every service that was looked up, by lower-case name.
     pub services: BTreeMap<String, Listing>,
+    /// The Raft index at which each node was made, by its name.
+    pub nodes_created: HashMap<String, u64>,
     pub warnings: Vec<String>,
 }
 
 impl Observation {
     pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
         self.services.values().flat_map(|listing| &listing.selected)
+    }
+
+    /// Whether `new` is `old` under a new index that says nothing about the workload. A client agent that restarts, and a
+    /// server that starts from a snapshot, make the node anew together with all its instances. A sidecar is registered on
+    /// its own, so it may be missing for a moment.
+    pub fn was_only_made_anew(&self, old: &Instance, new: &Instance) -> bool {
+        self.nodes_created.get(&new.node.name).is_some_and(|created| *created > old.created)
+            && !Instance { sidecar: old.sidecar.clone(), ..new.clone() }.differs_from(old)
     }
 
     /// The listing in which `instance` would be, if this look reached that far.

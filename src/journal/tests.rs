@@ -125,7 +125,7 @@ impl World {
             scope,
             index: self.index,
             services: self.selected.iter().map(listing).collect(),
-            warnings: Vec::new(),
+            ..Observation::default()
         }
     }
 

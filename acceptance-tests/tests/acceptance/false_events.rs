@@ -61,6 +61,42 @@ fn snapshot(consul: &Consul) -> impl Fn() {
 }
 
 #[test]
+fn a_fresh_snapshot_and_a_restart_from_it_give_no_event() {
+    let mut consul = Consul::with(json!({ "bootstrap_expect": 1 }));
+    let workspace = views(&consul, WEB, THREE_VIEWS);
+    consul.register("web", "a");
+    assert_eq!(applied(&workspace), ONLY_A);
+    snapshot(&consul)();
+    assert_eq!(applied(&workspace), ONLY_A);
+
+    _ = snapshot(&consul);
+    consul.kill();
+    consul.resume();
+    consul.await_leader();
+    assert_eq!(applied(&workspace), ONLY_A);
+
+    consul.deregister("a");
+    consul.register("web", "a");
+    assert_eq!(applied(&workspace), ["a", "a a#2", "a"], "on a node that has stayed, a new index is a new life");
+}
+
+#[test]
+fn a_client_agent_that_is_stopped_and_started_between_two_looks_gives_no_event() {
+    let server = Consul::start();
+    let mut agent = server.client_agent(json!({ "services": [{ "name": "web", "id": "a", "port": 80 }] }));
+    let is_registered = || server.get("catalog/service/web") != json!([]);
+    eventually("the service is registered", is_registered);
+    let workspace = views(&server, WEB, THREE_VIEWS);
+    assert_eq!(applied(&workspace), ONLY_A);
+
+    agent.stop();
+    eventually("the node has left", || !is_registered());
+    agent.resume();
+    eventually("the service is back", is_registered);
+    assert_eq!(applied(&workspace), ONLY_A);
+}
+
+#[test]
 fn a_snapshot_restore_that_takes_the_journal_back_stops_the_plan() {
     let consul = Consul::with(json!({ "bootstrap_expect": 1 }));
     let workspace = views(&consul, WEB, THREE_VIEWS);
