@@ -4,11 +4,28 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{Client, Error, Scope};
 
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
+
+/// Stands in a proxy's settings for a `Config` that is nested too deeply to be read.
+pub const UNREADABLE: &str = "Unreadable";
+
+/// One proxy with such a `Config` must not make its whole service unreadable.
+fn proxy<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    let text = <&RawValue>::deserialize(deserializer)?.get();
+    let without_config = |_| {
+        let fields: BTreeMap<String, &RawValue> = serde_json::from_str(text).unwrap_or_default();
+        let readable = fields
+            .into_iter()
+            .filter_map(|(name, field)| Some((name, serde_json::from_str::<Value>(field.get()).ok()?)));
+        readable.chain([(UNREADABLE.into(), true.into())]).collect()
+    };
+    Ok(serde_json::from_str(text).unwrap_or_else(without_config))
 }
 
 #[derive(Default, Deserialize)]
@@ -46,6 +63,7 @@ pub struct Service {
     pub weights: Weights,
     #[serde(deserialize_with = "or_default")]
     pub connect: Connect,
+    #[serde(deserialize_with = "proxy")]
     pub proxy: Value,
     pub tagged_addresses: Value,
 }

@@ -8,7 +8,7 @@ mod pulse;
 mod session;
 
 pub use acl::Resource;
-pub use catalog::{Node, Service, ServiceEntry, is_addressable};
+pub use catalog::{Node, Service, ServiceEntry, UNREADABLE, is_addressable};
 pub use client::{Client, Error, SETTINGS, Scope};
 pub use kv::{Operation, Pair};
 pub use pulse::{Pulse, Signal};

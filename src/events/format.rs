@@ -14,14 +14,22 @@ use std::io::Read;
 use flate2::Compression;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::entry::{Entry, Origin, Position};
+use super::instance::Instance;
+use crate::consul::UNREADABLE;
 
 pub const VERSION: u64 = 1;
 pub const ROOT: &str = "sluice/journals/";
 const BUCKET: u64 = 256;
 /// With base64 and a head beside it, this keeps a transaction under Consul's 512 KiB.
 pub const MAX_VALUE: usize = 320 << 10;
+
+/// As JSON. One entry must fit in a value even if it does not compress.
+const LARGEST_INSTANCE: usize = 300 << 10;
+/// JSON is read 128 deep, and an entry or a snapshot wraps a proxy in up to ten levels.
+const DEEPEST_PROXY: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
@@ -58,6 +66,25 @@ pub struct Blob {
 pub struct Acknowledgement {
     pub format: u64,
     pub sequence: u64,
+}
+
+/// Why the journal could not store `instance`, or not read it back, if that is so.
+pub fn check_instance(instance: &Instance) -> Result<(), String> {
+    fn depth(value: &Value) -> usize {
+        match value {
+            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+            _ => 0,
+        }
+    }
+    let mut settings = [&instance.proxy].into_iter().chain(instance.sidecar.as_ref().map(|sidecar| &sidecar.proxy));
+    if settings.any(|proxy| proxy[UNREADABLE] == true || depth(proxy) > DEEPEST_PROXY) {
+        Err(format!("its proxy's settings are nested more than {DEEPEST_PROXY} deep"))
+    } else if serde_json::to_vec(instance).unwrap_or_default().len() > LARGEST_INSTANCE {
+        Err(format!("with its tags, meta and proxy it is larger than {} KiB", LARGEST_INSTANCE >> 10))
+    } else {
+        Ok(())
+    }
 }
 
 /// The name of a journal or a consumer.

@@ -12,6 +12,8 @@ use crate::events::entry::{Change, Entry, Kind, Known, Origin, Position};
 use crate::events::format::{self, Blob, Head};
 use crate::events::history::Past;
 
+const LAST_SEQUENCE: u64 = 10_000_000_000;
+
 /// A whole journal in one JSON document.
 #[derive(Serialize, Deserialize)]
 pub struct Export {
@@ -35,6 +37,10 @@ impl Export {
             Error::Damaged(cause) => invalid(cause),
             other => other,
         })?;
+        // Terraform's numbers, and the keys of the log, must have room for what follows.
+        if export.end.sequence >= LAST_SEQUENCE {
+            return Err(invalid(format!("its sequence is {}, which no journal reaches", export.end.sequence)));
+        }
         let follows = |previous: u64, entry: &Entry| previous.checked_add(1).filter(|next| *next == entry.at.sequence);
         let ends_right = *export.entries.last().map_or(&export.start, |entry| &entry.at) == export.end;
         if !ends_right || export.entries.iter().try_fold(export.start.sequence, follows).is_none() {

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use super::{Error, Journal, Loaded};
 use crate::events::checkpoint::{Batch, Checkpoint};
 use crate::events::diff::{Rules, diff};
-use crate::events::entry::{Change, Origin, chain};
+use crate::events::entry::{Change, Kind, Origin, chain};
+use crate::events::format::check_instance;
 use crate::events::history::Event;
 use crate::events::instance::{Instance, Services};
 use crate::events::selector::{Observation, Selector};
@@ -36,15 +37,28 @@ impl Loaded {
         if self.stored.exists() { self.stored.head.origin.clone() } else { Origin { datacenter, index: seen.index } }
     }
 
-    /// `seen` must have been looked at after the journal was loaded.
+    /// The changes, and a line on each that the journal cannot hold. `seen` must have been looked at after the journal was
+    /// loaded.
     pub fn changes(
         &self,
         seen: &Observation,
         selector: &Selector,
         max_deregistrations: Option<usize>,
         rebind: bool,
-    ) -> Result<Vec<Change>, Error> {
-        Ok(diff(&self.known, seen, &Rules { selector, origin: &self.origin(seen), max_deregistrations, rebind })?)
+    ) -> Result<(Vec<Change>, Vec<String>), Error> {
+        let mut changes =
+            diff(&self.known, seen, &Rules { selector, origin: &self.origin(seen), max_deregistrations, rebind })?;
+        let mut left_out = Vec::new();
+        changes.retain(|Change { kind, instance, .. }| {
+            // Any other change carries an instance that the journal has already.
+            let is_new = matches!(kind, Kind::Register | Kind::Update);
+            let problem = if is_new { check_instance(instance).err() } else { None };
+            left_out.extend(
+                problem.as_ref().map(|problem| format!("{} is not recorded as it is now: {problem}.", instance.key())),
+            );
+            problem.is_none()
+        });
+        Ok((changes, left_out))
     }
 }
 

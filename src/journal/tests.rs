@@ -131,7 +131,7 @@ impl World {
 
     async fn ask(&self, question: &Question) -> Result<Preview, Error> {
         let (loaded, seen) = (self.journal.load().await?, self.look());
-        let changes = loaded.changes(&seen, &Selector::of(Names::Listed(self.selected.clone())), None, false)?;
+        let (changes, _) = loaded.changes(&seen, &Selector::of(Names::Listed(self.selected.clone())), None, false)?;
         self.journal.preview(loaded, &seen, changes, question, self.now).await
     }
 

@@ -84,6 +84,8 @@ pub struct Follower<'a> {
     /// The sequence and the map that the task was last told about.
     told: Option<(u64, instance::Services)>,
     catalog_went_back: bool,
+    /// What has been logged as too large for the journal.
+    left_out: Vec<String>,
 }
 
 impl<'a> Follower<'a> {
@@ -96,6 +98,7 @@ impl<'a> Follower<'a> {
             loaded: Loaded::default(),
             told: None,
             catalog_went_back: false,
+            left_out: Vec::new(),
         }
     }
 
@@ -121,7 +124,11 @@ impl<'a> Follower<'a> {
         let Services { selector, view, max_deregistrations, .. } = self.condition;
         let changes = self.loaded.changes(seen, selector, *max_deregistrations, self.catalog_went_back);
         self.catalog_went_back |= matches!(changes, Err(journal::Error::Refused(Refusal::CatalogWentBack { .. })));
-        let changes = changes?;
+        let (changes, left_out) = changes?;
+        for line in left_out.iter().filter(|line| !self.left_out.contains(line)) {
+            tracing::warn!(task = self.task.name, "{line}");
+        }
+        self.left_out = left_out;
         catalog.confirm(&changes, &self.loaded.known).await?;
         if watcher.mode == Mode::Inspect {
             return Ok((Reading { seen: seen.clone(), stored: self.loaded.stored.clone(), unrecorded: changes }, true));

@@ -2,7 +2,7 @@
 
 use acceptance_tests::consul::Consul;
 use acceptance_tests::workspace::Workspace;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::events_rig::{THREE_VIEWS, WEB, applied, views};
 
@@ -140,5 +140,47 @@ resource "sluice_stable_ids" "ids" {
     workspace.sluice(&["journal", "import", "test", "backup.json"]).succeeds();
     assert_eq!(applied(&workspace), HISTORY);
     assert_eq!(workspace.output("came_events"), "");
-    assert_eq!(workspace.instances("ids")[0]["attributes"]["ids"], serde_json::json!({ "b.n1.dc1": 2 }));
+    assert_eq!(workspace.instances("ids")[0]["attributes"]["ids"], json!({ "b.n1.dc1": 2 }));
+}
+
+#[test]
+fn an_instance_that_a_journal_cannot_hold_is_reported_and_the_others_go_on() {
+    let consul = Consul::start();
+    let workspace = views(&consul, WEB, THREE_VIEWS);
+    consul.register("web", "a");
+    consul.register("web", "grows");
+    workspace.apply();
+
+    // Consul's answer can be parsed with the first, and not with the second.
+    for (id, depth) in [("deep", 122), ("deeper", 140)] {
+        let config = (0..depth).fold(json!(1), |inner, _| json!({ "a": inner }));
+        let proxy = json!({ "DestinationServiceName": "web", "DestinationServiceID": id, "Config": config });
+        consul.register("web", id);
+        let sidecar = json!({ "Service": "web-proxy", "ID": format!("{id}-proxy"), "Kind": "connect-proxy", "Port": 1, "Proxy": proxy });
+        consul.register_on("n1", sidecar);
+    }
+    let tags = Vec::from_iter((0..14_000).map(|_| uuid::Uuid::new_v4().to_string()));
+    for id in ["large", "grows"] {
+        consul.register_on("n1", json!({ "Service": "web", "ID": id, "Port": 80, "Tags": tags }));
+    }
+    consul.register("web", "b");
+    workspace.apply().says("deep.n1.dc1").says("deeper.n1.dc1").says("large.n1.dc1").says("grows.n1.dc1");
+    assert_eq!([workspace.output("came"), workspace.output("went")], ["a b grows", ""]);
+    workspace.assert_settled();
+
+    consul.deregister("grows");
+    assert_eq!(applied(&workspace)[2], "grows");
+}
+
+#[test]
+fn an_export_that_could_not_go_on_is_refused_and_retain_alone_is_a_warning() {
+    let consul = Consul::start();
+    let workspace = views(&consul, WEB, &[("now", "retain = \"1h\"")]);
+    workspace.apply().says("retain has no effect");
+    let mut export: Value =
+        serde_json::from_str(&workspace.sluice(&["journal", "export", "test"]).succeeds().output).unwrap();
+    (export["start"]["sequence"], export["end"]["sequence"]) = (u64::MAX.into(), u64::MAX.into());
+    workspace.write("export.json", &export.to_string());
+    workspace.sluice(&["journal", "import", "test", "export.json", "--force"]).fails_with("its sequence");
+    workspace.assert_settled();
 }

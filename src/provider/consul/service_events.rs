@@ -120,7 +120,12 @@ impl DataSource<Sluice> for ServiceEvents {
         let problem = "applies only to the map of what is registered now; remove it, or remove event";
         let stray = (holds && config.event.known().is_some())
             .then(|| Diagnostic::invalid("hold_until_acknowledged_by", problem));
-        config.selection.validate().into_iter().chain(stray).collect()
+        let mut found = Vec::from_iter(config.selection.validate().into_iter().chain(stray));
+        if config.retain.known().is_some() && config.event.is_null() {
+            let detail = "It applies only to a map of registrations or deregistrations. Set event, or remove retain.";
+            found.push(Diagnostic::warning("retain has no effect", detail).at("retain"));
+        }
+        found
     }
 
     async fn read(call: &mut Call<Sluice>, config: Self) -> Result<Self> {
@@ -147,7 +152,10 @@ impl DataSource<Sluice> for ServiceEvents {
             seen = catalog(&loaded).look().await.map_err(unreadable)?;
         }
         let limit = config.max_deregistrations.get().map(|limit| limit as usize);
-        let changes = loaded.changes(&seen, &selector, limit, false).map_err(&failed)?;
+        let (changes, left_out) = loaded.changes(&seen, &selector, limit, false).map_err(&failed)?;
+        if !left_out.is_empty() {
+            call.report(Diagnostic::warning("Some instances are too large for the journal", left_out.join("\n")));
+        }
         catalog(&loaded).confirm(&changes, &loaded.known).await.map_err(unreadable)?;
 
         let preview =
