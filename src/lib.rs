@@ -6,12 +6,13 @@
 pub mod azure;
 pub mod catalog;
 pub mod consul;
-pub mod events;
 mod hcl_text;
 pub mod journal;
-pub mod mirror;
 pub mod plugin;
 pub mod provider;
+pub mod release;
+pub mod routing;
+pub mod services;
 pub mod settings;
 pub mod stream_analytics;
 pub mod text;

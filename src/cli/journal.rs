@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde_json::json;
 use sluice::consul;
-use sluice::events::entry::Kind;
-use sluice::events::format;
 use sluice::journal::admin::{self, Export};
+use sluice::journal::format;
 use sluice::journal::{Journal, now};
+use sluice::services::entry::Kind;
 use sluice::settings::{self, Settings};
 
 use super::output::{Outcome, print, read};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use regex_lite::Regex;
-use sluice::mirror::{self, Release, SOURCE, Source, VERSION};
+use sluice::release::mirror::{self, Release, SOURCE, Source, VERSION};
 
 use super::output::{Outcome, print};
 

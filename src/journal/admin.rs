@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::write::ATTEMPTS;
 use super::{Error, Journal, Loaded, Store, Stored};
 use crate::consul::Operation;
-use crate::events::entry::{Change, Entry, Kind, Known, Origin, Position};
-use crate::events::format::{self, Blob, Head};
-use crate::events::history::Past;
+use crate::journal::format::{self, Blob, Head};
+use crate::services::entry::{Change, Entry, Kind, Known, Origin, Position};
+use crate::services::history::Past;
 
 const LAST_SEQUENCE: u64 = 10_000_000_000;
 

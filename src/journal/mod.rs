@@ -1,4 +1,4 @@
-//! A journal in Consul's KV store. `events::format` has the layout.
+//! A journal in Consul's KV store. [`format`] has the layout.
 //!
 //! It guarantees that
 //! - entries are only ever added, each under a swap of the head, so racing writers neither lose nor double one;
@@ -8,6 +8,8 @@
 //! A journal that is wholly gone cannot be told from a new one here. The caller keeps a [`Witness`] for that.
 
 pub mod admin;
+pub mod checkpoint;
+pub mod format;
 pub mod preview;
 mod read;
 mod store;
@@ -19,9 +21,9 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 pub use store::Store;
 
-use crate::events::diff::Refusal;
-use crate::events::entry::{Known, Position};
-use crate::events::format::{self, Head};
+use self::format::Head;
+use crate::services::diff::Refusal;
+use crate::services::entry::{Known, Position};
 use crate::{catalog, consul};
 
 #[derive(Clone, Debug, thiserror::Error)]

@@ -5,14 +5,14 @@
 use std::sync::Arc;
 
 use super::{Error, Journal, Loaded};
-use crate::events::checkpoint::{Batch, Checkpoint};
-use crate::events::diff::{Rules, diff};
-use crate::events::entry::{Change, Kind, Origin, chain};
-use crate::events::format::check_instance;
-use crate::events::history::Event;
-use crate::events::instance::{Instance, Services};
-use crate::events::selector::{Observation, Selector};
-use crate::events::view::{View, departed};
+use crate::journal::checkpoint::{Batch, Checkpoint};
+use crate::journal::format::check_instance;
+use crate::services::diff::{Rules, diff};
+use crate::services::entry::{Change, Kind, Origin, chain};
+use crate::services::history::Event;
+use crate::services::instance::{Instance, Services};
+use crate::services::selector::{Observation, Selector};
+use crate::services::view::{View, departed};
 
 #[derive(Clone, Debug, Default)]
 pub struct Question {

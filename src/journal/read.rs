@@ -5,9 +5,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Error, Journal, Loaded, Stored, Witness};
-use crate::events::entry::{Entry, Known, Position};
-use crate::events::format::{self, Acknowledgement, Blob, Head};
-use crate::events::history::Past;
+use crate::journal::format::{self, Acknowledgement, Blob, Head};
+use crate::services::entry::{Entry, Known, Position};
+use crate::services::history::Past;
 
 /// Reads a JSON value that starts with its format's version.
 pub(super) fn versioned<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, Error> {

@@ -10,11 +10,11 @@ use super::admin::Export;
 use super::preview::{Preview, Question};
 use super::*;
 use crate::consul::{Operation, Pair, Scope};
-use crate::events::entry::{Change, Kind, Origin};
-use crate::events::history::Granularity;
-use crate::events::instance::{Instance, Services, sample};
-use crate::events::selector::{Listing, Names, Observation, Selector};
-use crate::events::view::View;
+use crate::services::entry::{Change, Kind, Origin};
+use crate::services::history::Granularity;
+use crate::services::instance::{Instance, Services, sample};
+use crate::services::selector::{Listing, Names, Observation, Selector};
+use crate::services::view::View;
 
 #[derive(Default)]
 struct Keys {
@@ -379,7 +379,7 @@ async fn a_journal_and_a_checkpoint_in_format_1_open() {
             .await
             .unwrap();
     }
-    let checkpoint = crate::events::checkpoint::Checkpoint::parse(fixture["checkpoint"].as_str().unwrap()).unwrap();
+    let checkpoint = crate::journal::checkpoint::Checkpoint::parse(fixture["checkpoint"].as_str().unwrap()).unwrap();
     assert_eq!(world.journal.record(&checkpoint, 0).await.unwrap().0.head.end, checkpoint.end);
     assert_eq!(
         Vec::from_iter(world.recorded(view(Kind::Register)).await.into_keys()),

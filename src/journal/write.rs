@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use super::{Error, Journal, Loaded, Stored};
 use crate::consul::Operation;
-use crate::events::checkpoint::Checkpoint;
-use crate::events::diff::rebase;
-use crate::events::entry::{Change, Entry, Kind, Known, Origin, Position, chain};
-use crate::events::format::{self, Acknowledgement, Blob, Head, MAX_VALUE};
+use crate::journal::checkpoint::Checkpoint;
+use crate::journal::format::{self, Acknowledgement, Blob, Head, MAX_VALUE};
+use crate::services::diff::rebase;
+use crate::services::entry::{Change, Entry, Kind, Known, Origin, Position, chain};
 use crate::text::random_id;
 
 pub(super) const ATTEMPTS: usize = 50;

@@ -13,12 +13,12 @@ use super::root::keeps_witness;
 use super::{Mode, Watcher, inputs};
 use crate::catalog::Catalog;
 use crate::consul::Pulse;
-use crate::events::diff::Refusal;
-use crate::events::entry::{Change, Kind, Known};
-use crate::events::instance;
-use crate::events::quiescence::Burst;
-use crate::events::selector::{Observation, Selector};
 use crate::journal::{self, Journal, Loaded, Stored};
+use crate::services::diff::Refusal;
+use crate::services::entry::{Change, Kind, Known};
+use crate::services::instance;
+use crate::services::quiescence::Burst;
+use crate::services::selector::{Observation, Selector};
 
 /// A safety net under the blocking queries.
 const REREAD: Duration = Duration::from_secs(300);

@@ -9,10 +9,10 @@ use super::Watcher;
 use super::config::{Condition, Keys, ServiceList, Services, Task};
 use super::feed::Reading;
 use crate::catalog::Catalog;
-use crate::events::entry::{Entry, Kind, Known, chain};
-use crate::events::instance::{self, Instance};
-use crate::events::view::departed;
 use crate::journal::{self, Error};
+use crate::services::entry::{Entry, Kind, Known, chain};
+use crate::services::instance::{self, Instance};
+use crate::services::view::departed;
 use crate::text::digest;
 
 /// In a task's journal: the task has succeeded for all entries up to here.

@@ -64,7 +64,9 @@ pub fn generate(
     );
     main.extend(task.description.lines().map(|line| format!("# {line}\n")));
     let requirement = |name: &String| match driver.required_providers.get(name) {
-        None if name == "sluice" => Some((name.clone(), Hcl::from(&json!({ "source": crate::mirror::SOURCE })))),
+        None if name == "sluice" => {
+            Some((name.clone(), Hcl::from(&json!({ "source": crate::release::mirror::SOURCE }))))
+        }
         given => Some((name.clone(), given?.into())),
     };
     let required: Vec<_> = task.providers.iter().filter_map(|provider| requirement(&provider.name)).collect();

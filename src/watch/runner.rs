@@ -15,8 +15,8 @@ use super::inputs::{self, APPLIED, RELEASED};
 use super::root::{self, INPUT_FILE, Root, WITNESS};
 use super::terraform::{self, Terraform};
 use super::{Mode, Watcher};
-use crate::events::quiescence::Wait;
 use crate::journal::{self, Witness};
+use crate::services::quiescence::Wait;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(300);

@@ -13,7 +13,7 @@ use tokio::process::Command;
 use super::config::{Config, Driver};
 use super::root::{Root, WITNESS, read_witness};
 use crate::journal::Witness;
-use crate::mirror;
+use crate::release::mirror;
 
 /// Finds the program, and checks its version if the driver names one.
 pub async fn locate(driver: &Driver) -> Result<PathBuf, String> {

@@ -10,7 +10,7 @@ use acceptance_tests::process::eventually;
 use acceptance_tests::traefik::Traefik;
 use acceptance_tests::workspace::Workspace;
 use serde_json::{Value, json};
-use sluice::events::traefik::options::{self, Type};
+use sluice::routing::traefik::options::{self, Type};
 
 use crate::events_rig::{THREE_VIEWS, WEB, applied, views};
 

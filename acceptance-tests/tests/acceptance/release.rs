@@ -66,7 +66,7 @@ fn user(program: &'static str) -> Workspace {
 #[test]
 fn each_terraform_installs_and_upgrades_from_each_kind_of_mirror_and_refuses_a_changed_zip() {
     let (publisher, authority) = (Workspace::empty(), Authority::create());
-    let platform = sluice::mirror::platform();
+    let platform = sluice::release::mirror::platform();
     let zip = |version| publisher.path(&format!("{FOLDER}/terraform-provider-sluice_{version}_{platform}.zip"));
     package(&publisher, &["--release", "1.0.0"]).succeeds();
     let first = std::fs::read(zip("1.0.0")).unwrap();

@@ -6,11 +6,12 @@ use async_trait::async_trait;
 
 use super::selection::{Deployment, Selection};
 use super::service_object::{ServiceMap, service_map};
-use crate::events::instance::{Instance, by_key};
-use crate::events::{canary, traefik};
 use crate::model;
 use crate::plugin::{Call, Check, DataSource, Diagnostic, Result, computed, optional};
 use crate::provider::config::Sluice;
+use crate::routing::traefik;
+use crate::services::canary;
+use crate::services::instance::{Instance, by_key};
 
 model! {
     pub struct Canaries {

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::service_events::journal_error;
-use crate::events::checkpoint::Checkpoint;
+use crate::journal::checkpoint::Checkpoint;
 use crate::journal::{self, Witness};
 use crate::model;
 use crate::plugin::{Attr, Attribute, Call, Check, Diagnostic, Plan, Resource, Result, optional, required};

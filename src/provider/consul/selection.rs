@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use crate::catalog::{Catalog, Patience};
 use crate::consul::Scope;
-use crate::events::canary::Marking;
-use crate::events::quiescence::Wait;
-use crate::events::selector::{self, Names, Observation, Selector};
 use crate::model;
 use crate::plugin::{Attr, Call, Check, Diagnostic, Path, Result, optional, required};
 use crate::provider::config::Sluice;
 use crate::provider::duration::{DURATION, duration};
+use crate::services::canary::Marking;
+use crate::services::quiescence::Wait;
+use crate::services::selector::{self, Names, Observation, Selector};
 
 model! {
     pub struct Selection {

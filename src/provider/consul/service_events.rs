@@ -5,15 +5,15 @@ use async_trait::async_trait;
 use super::selection::{Deployment, Selection, unreadable};
 use super::service_object::{Service, ServiceMap, service_map};
 use crate::catalog::Catalog;
-use crate::events::entry::Kind;
-use crate::events::format;
-use crate::events::history::{Event, Granularity};
-use crate::events::view::View;
+use crate::journal::format;
 use crate::journal::{self, preview::Question};
 use crate::model;
 use crate::plugin::{Attr, Call, Check, DataSource, Diagnostic, Packed, Result, computed, optional, required};
 use crate::provider::config::Sluice;
 use crate::provider::duration::{DURATION, duration};
+use crate::services::entry::Kind;
+use crate::services::history::{Event, Granularity};
+use crate::services::view::View;
 
 pub const NAME: Check = Check::Text(format::check_name);
 

@@ -1,10 +1,10 @@
-//! The type of an element of `services`. `events::object` makes the values.
+//! The type of an element of `services`. `services::object` makes the values.
 
 use std::collections::BTreeMap;
 
-use crate::events::instance::Services;
 use crate::model;
 use crate::plugin::{Attr, Packed, computed};
+use crate::services::instance::Services;
 
 pub type ServiceMap = BTreeMap<String, Packed<Service>>;
 

@@ -9,11 +9,11 @@ use regex_lite::Regex;
 use super::block::{Block, Read};
 use super::syntax::Place;
 use crate::consul::{Scope, is_addressable};
-use crate::events::canary::Marking;
-use crate::events::entry::Kind;
-use crate::events::history::Granularity;
-use crate::events::selector::{self, Names, Selector};
-use crate::events::view::View;
+use crate::services::canary::Marking;
+use crate::services::entry::Kind;
+use crate::services::history::Granularity;
+use crate::services::selector::{self, Names, Selector};
+use crate::services::view::View;
 
 type Meta = BTreeMap<String, String>;
 

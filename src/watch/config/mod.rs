@@ -19,7 +19,7 @@ pub use task::Task;
 use tracing::Level;
 
 use crate::consul;
-use crate::events::quiescence::Wait;
+use crate::services::quiescence::Wait;
 use crate::settings::{self, Settings};
 
 pub struct Config {

@@ -11,10 +11,10 @@ use super::block::{Block, Read};
 use super::condition::{self, Condition, Keys, ServiceBlock, Services};
 use super::provider::Provider;
 use super::syntax::{Node, Place};
-use crate::events::entry::Kind;
-use crate::events::quiescence::Wait;
-use crate::events::selector::{Names, check_service_name};
 use crate::hcl_text::is_identifier;
+use crate::services::entry::Kind;
+use crate::services::quiescence::Wait;
+use crate::services::selector::{Names, check_service_name};
 
 /// Names that a module call has for itself.
 const RESERVED: [&str; 10] = [

@@ -1,5 +1,5 @@
 use super::*;
-use crate::events::entry::Kind;
+use crate::services::entry::Kind;
 
 fn parse(text: &str) -> Read<Config> {
     read(Block { name: "the configuration".into(), at: Place::default(), items: syntax::parse("cts.hcl", text)? })

@@ -130,7 +130,7 @@ impl Release {
     pub fn add(&self, platform: &str, binary: &Path) -> io::Result<()> {
         let files = BTreeMap::from([
             (self.source.executable(&self.version, platform), fs::read(binary).map_err(at(binary))?),
-            ("LICENSE".into(), include_bytes!("../LICENSE").to_vec()),
+            ("LICENSE".into(), include_bytes!("../../LICENSE").to_vec()),
         ]);
         let contents = format!("h1:{}", BASE64_STANDARD.encode(Sha256::digest(checksums(&files))));
 

@@ -35,7 +35,7 @@ pub fn service_name(canary: &Instance) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::events::instance::sample;
+    use crate::services::instance::sample;
 
     fn tagged(tag: &str) -> Instance {
         Instance { tags: vec![tag.into()], meta: [("trial".into(), "true".into())].into(), ..sample("web", "a", 1) }

@@ -16,9 +16,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::entry::{Entry, Origin, Position};
-use super::instance::Instance;
 use crate::consul::UNREADABLE;
+use crate::services::entry::{Entry, Origin, Position};
+use crate::services::instance::Instance;
 
 pub const VERSION: u64 = 1;
 pub const ROOT: &str = "sluice/journals/";

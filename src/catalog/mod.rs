@@ -8,10 +8,10 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
 use crate::consul::{self, Client, Resource, Scope, ServiceEntry, Signal, is_addressable};
-use crate::events::entry::{Change, Kind, Known};
-use crate::events::instance::{Instance, Node, Sidecar};
-use crate::events::quiescence::{Burst, Wait};
-use crate::events::selector::{Listing, Names, Observation, Selector};
+use crate::services::entry::{Change, Kind, Known};
+use crate::services::instance::{Instance, Node, Sidecar};
+use crate::services::quiescence::{Burst, Wait};
+use crate::services::selector::{Listing, Names, Observation, Selector};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::{Map, Value, json};
 
 use super::tags;
-use crate::events::canary::{self, Marking};
-use crate::events::instance::Instance;
+use crate::services::canary::{self, Marking};
+use crate::services::instance::Instance;
 use crate::text::digest;
 
 /// What a request carries to reach canaries.

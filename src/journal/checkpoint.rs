@@ -6,8 +6,8 @@
 use base64::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::entry::{Change, Origin, Position};
 use super::format;
+use crate::services::entry::{Change, Origin, Position};
 
 /// Changes that were worked out against the journal at `base`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -3,15 +3,12 @@
 //! Nothing here has a socket or a clock. `catalog` does the looking, and `journal` the remembering.
 
 pub mod canary;
-pub mod checkpoint;
 pub mod diff;
 pub mod entry;
-pub mod format;
 pub mod history;
 pub mod instance;
 pub mod membership;
 pub mod object;
 pub mod quiescence;
 pub mod selector;
-pub mod traefik;
 pub mod view;

@@ -46,8 +46,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::events::canary::Marking;
-    use crate::events::instance::{Instance, sample};
+    use crate::services::canary::Marking;
+    use crate::services::instance::{Instance, sample};
 
     const OLD: &str = "traefik.http.routers.web.rule=Host(`old`)";
     const NEW: &str = "traefik.http.routers.web.rule=Host(`n`)";

@@ -1,0 +1,3 @@
+//! Mirrors and packages.
+
+pub mod mirror;

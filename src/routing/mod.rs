@@ -1,0 +1,3 @@
+//! Routes that keep canaries apart from stable instances. Pure.
+
+pub mod traefik;
