@@ -8,6 +8,7 @@ pub mod catalog;
 pub mod consul;
 mod hcl_text;
 pub mod journal;
+mod locked;
 pub mod plugin;
 pub mod provider;
 pub mod release;

@@ -3,6 +3,7 @@
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::pki::Authority;
 use crate::process::{Process, eventually, free_port, isolated, loopback_client};
 use crate::tools::tool;
 
@@ -36,6 +37,32 @@ impl Consul {
         let consul = Self::with(json!({ "acl": { "enabled": true, "default_policy": "deny", "tokens": tokens } }));
         eventually("ACLs are ready", || consul.send(Method::GET, "acl/policies", Vec::new()).unwrap().0 == 200);
         consul
+    }
+
+    /// One server that logs each request. With `authority` it speaks TLS too, and the text makes `watch` use that.
+    pub fn counting(authority: Option<&Authority>) -> (Self, String) {
+        let (mut settings, mut block) = (json!({ "log_level": "debug" }), String::new());
+        if let Some(authority) = authority {
+            let (port, [ca, cert, key]) =
+                (free_port(), ["ca.pem", "cert.pem", "key.pem"].map(|name| authority.file(name)));
+            settings =
+                json!({ "log_level": "debug", "ports.https": port, "ca_file": ca, "cert_file": cert, "key_file": key });
+            block = format!("consul {{\n address = \"127.0.0.1:{port}\"\n tls {{ ca_cert = {ca:?} }}\n}}\n");
+        }
+        (Self::with(settings), block)
+    }
+
+    /// Each request that an agent from [`Self::counting`] has answered, as `METHOD /v1/PATH?QUERY`.
+    pub fn requests(&self) -> Vec<String> {
+        let request = |line: &str| {
+            let (method, rest) = line.split_once("Request finished: method=")?.1.split_once(" url=")?;
+            Some(format!("{method} {}", rest.split(' ').next()?.trim_matches('"')))
+        };
+        self.process().output().lines().filter_map(request).collect()
+    }
+
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("Consul runs")
     }
 
     /// A new token with these rules, and the id of its policy.

@@ -168,3 +168,9 @@ pub fn children(pid: u32) -> Vec<u32> {
         String::from_iter(threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()));
     listed.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
+
+pub fn sockets(pid: u32) -> usize {
+    let open =
+        std::fs::read_dir(format!("/proc/{pid}/fd")).unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
+    open.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+}

@@ -139,7 +139,7 @@ async fn show(journal: &Journal, last: u64) -> Outcome<String> {
         "{}: at entry {}, {} instances registered\n",
         journal.name,
         head.end.sequence,
-        loaded.known.instances.len()
+        loaded.known.all().len()
     );
     for (consumer, sequence) in journal.consumers().await? {
         writeln!(report, "consumer {consumer}: handled up to entry {sequence}")?;
@@ -155,7 +155,8 @@ async fn show(journal: &Journal, last: u64) -> Outcome<String> {
             instance.port
         );
         let subject = if matches!(kind, Kind::Doubt | Kind::Trust) { "(resync)" } else { &subject };
-        writeln!(report, "{}\t{time}\t{}\t{subject}", entry.at.sequence, kind.name())?;
+        let kind = if entry.change.away { "away".into() } else { kind.name() };
+        writeln!(report, "{}\t{time}\t{kind}\t{subject}", entry.at.sequence)?;
     }
     Ok(report)
 }

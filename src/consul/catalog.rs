@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Client, Error, Scope};
+use super::client::{Client, Error, Scope};
 
 fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deserializer: D) -> Result<T, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
@@ -66,6 +66,16 @@ pub struct Service {
     #[serde(deserialize_with = "proxy")]
     pub proxy: Value,
     pub tagged_addresses: Value,
+    /// From Consul 1.22.
+    #[serde(deserialize_with = "or_default")]
+    pub ports: Vec<NamedPort>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct NamedPort {
+    pub name: String,
+    pub port: i64,
 }
 
 #[derive(Default, Deserialize)]
@@ -83,10 +93,9 @@ pub struct Connect {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub(super) struct Check {
-    pub node: String,
+struct Check {
     #[serde(rename = "CheckID")]
-    pub id: String,
+    id: String,
     status: String,
 }
 
@@ -129,6 +138,10 @@ pub fn is_addressable(name: &str) -> bool {
         && name.strip_suffix('/').unwrap_or(name).split('/').all(|part| !["", ".", ".."].contains(&part))
 }
 
+pub(super) fn on_nodes_with(meta: &BTreeMap<String, String>) -> Vec<(&'static str, String)> {
+    meta.iter().map(|(key, value)| ("node-meta", format!("{key}:{value}"))).collect()
+}
+
 impl Client {
     async fn indexed<T: serde::de::DeserializeOwned + Default>(
         &self,
@@ -144,8 +157,13 @@ impl Client {
         scope: &Scope,
         node_meta: &BTreeMap<String, String>,
     ) -> Result<Indexed<BTreeMap<String, Option<Vec<String>>>>, Error> {
-        let wanted: Vec<_> = node_meta.iter().map(|(key, value)| ("node-meta", format!("{key}:{value}"))).collect();
-        self.indexed(self.get("catalog/services", scope).query(&wanted)).await
+        self.indexed(self.get("catalog/services", scope).query(&on_nodes_with(node_meta))).await
+    }
+
+    /// The index of the last change to any node or check. No node has the meta that it asks for, so the answer is empty.
+    pub async fn health_index(&self, scope: &Scope) -> Result<u64, Error> {
+        let request = self.get("health/state/critical", scope).query(&[("node-meta", "sluice:none")]);
+        Ok(self.send(request, &[]).await?.index)
     }
 
     pub async fn instances(
@@ -158,8 +176,8 @@ impl Client {
     }
 
     /// The sidecars of a service, and those of its instances that speak Connect themselves.
-    pub async fn proxies(&self, scope: &Scope, name: &str) -> Result<Vec<ServiceEntry>, Error> {
-        Ok(self.indexed(self.get(&format!("health/connect/{name}"), scope)).await?.value)
+    pub async fn proxies(&self, scope: &Scope, name: &str) -> Result<Indexed<Vec<ServiceEntry>>, Error> {
+        self.indexed(self.get(&format!("health/connect/{name}"), scope)).await
     }
 
     /// The datacenter that `scope` means. Needs no permission on the agent.

@@ -1,43 +1,22 @@
-//! The connection to an agent.
+//! Requests to an agent, at a pace that it takes.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use leaky_bucket::RateLimiter;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{HeaderMap, HeaderValue};
-use reqwest::{Method, RequestBuilder};
+use reqwest::{ClientBuilder, Method, RequestBuilder};
 use serde::de::DeserializeOwned;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 use url::Url;
 
-use crate::settings::Kind::{Flag, Secret, Text};
-use crate::settings::{Setting, Settings, setting};
+use super::connection::{connect, token};
+use crate::locked::Locked;
+use crate::settings::Settings;
 use crate::text::with_causes;
-
-#[rustfmt::skip]
-pub const SETTINGS: &[Setting] = &[
-    setting("address", Text, &["CONSUL_ADDRESS", "CONSUL_HTTP_ADDR"], "The agent, as `host:port`, a URL or `unix://PATH`. Default `127.0.0.1:8500`."),
-    setting("scheme", Text, &["CONSUL_SCHEME", "CONSUL_HTTP_SCHEME"], "`http` or `https`. An address with `http://` does not undo `https`."),
-    setting("ssl", Flag, &["CONSUL_HTTP_SSL"], "The CLI's way to say `scheme = \"https\"`."),
-    setting("datacenter", Text, &[], "The datacenter, if not the agent's."),
-    setting("namespace", Text, &["CONSUL_NAMESPACE"], "The default namespace (Consul Enterprise)."),
-    setting("partition", Text, &["CONSUL_PARTITION"], "The default admin partition (Consul Enterprise)."),
-    setting("token", Secret, &["CONSUL_TOKEN", "CONSUL_HTTP_TOKEN"], "The ACL token."),
-    setting("token_file", Text, &["CONSUL_HTTP_TOKEN_FILE"], "A file that holds the token. It is read for each request, so it can be rotated. It outranks a token from the same place."),
-    setting("http_auth", Secret, &["CONSUL_HTTP_AUTH"], "Basic authentication, as `user:password`."),
-    setting("ca_file", Text, &["CONSUL_CA_FILE", "CONSUL_CACERT"], "A PEM file with the authorities to trust."),
-    setting("ca_pem", Text, &[], "The authorities to trust, as PEM."),
-    setting("ca_path", Text, &["CONSUL_CA_PATH", "CONSUL_CAPATH"], "A folder of PEM files with the authorities to trust."),
-    setting("cert_file", Text, &["CONSUL_CERT_FILE", "CONSUL_CLIENT_CERT"], "A PEM file with the client certificate."),
-    setting("cert_pem", Text, &[], "The client certificate, as PEM."),
-    setting("key_file", Text, &["CONSUL_KEY_FILE", "CONSUL_CLIENT_KEY"], "A PEM file with the client's key."),
-    setting("key_pem", Secret, &[], "The client's key, as PEM."),
-    setting("tls_server_name", Text, &["CONSUL_TLS_SERVER_NAME"], "The name to expect in the agent's certificate."),
-    setting("insecure_https", Flag, &[], "Does not check the agent's certificate."),
-    setting("ssl_verify", Flag, &["CONSUL_HTTP_SSL_VERIFY"], "The CLI's opposite of `insecure_https`."),
-];
 
 /// Well within the 200 connections that Consul allows one address, with room for blocking queries and other runs.
 const PARALLEL_REQUESTS: usize = 16;
@@ -77,9 +56,11 @@ pub struct Scope {
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
-    base: Url,
+    pub(super) base: Url,
     settings: Arc<Settings>,
     slots: Arc<Semaphore>,
+    /// While someone holds it, all requests keep to it.
+    budget: Arc<Mutex<Weak<RateLimiter>>>,
     pub(super) local_datacenter: Arc<OnceCell<String>>,
 }
 
@@ -88,6 +69,7 @@ pub(super) struct Reply {
     pub index: u64,
     /// Consul 1.11 and later say when ACLs removed something.
     pub cut_by_acls: bool,
+    pub version: reqwest::Version,
     pub body: Bytes,
 }
 
@@ -106,9 +88,38 @@ impl Reply {
 
 impl Client {
     pub fn new(settings: Settings) -> Result<Self, Error> {
-        let (http, base) = connect(&settings).map_err(|error| Error::Settings(with_causes(&*error)))?;
+        let (http, base) = pool(&settings, ClientBuilder::http1_only)?;
         let slots = Arc::new(Semaphore::new(PARALLEL_REQUESTS));
-        Ok(Self { http, base, settings: settings.into(), slots, local_datacenter: Arc::default() })
+        Ok(Self {
+            http,
+            base,
+            settings: settings.into(),
+            slots,
+            budget: Arc::default(),
+            local_datacenter: Arc::default(),
+        })
+    }
+
+    /// This client with connections of its own.
+    pub(super) fn apart(&self, protocol: fn(ClientBuilder) -> ClientBuilder) -> Result<Self, Error> {
+        Ok(Self { http: pool(&self.settings, protocol)?.0, ..self.clone() })
+    }
+
+    /// Keeps the client under 200 requests in any second, until the last result is dropped.
+    pub(super) fn ration(&self) -> Arc<RateLimiter> {
+        let mut budget = self.budget.locked();
+        let limiter = budget.upgrade().unwrap_or_else(|| {
+            Arc::new(RateLimiter::builder().max(20).initial(20).refill(7).interval(Duration::from_millis(40)).build())
+        });
+        *budget = Arc::downgrade(&limiter);
+        limiter
+    }
+
+    async fn await_budget(&self) {
+        let limiter = self.budget.locked().upgrade();
+        if let Some(limiter) = limiter {
+            limiter.acquire_one().await;
+        }
     }
 
     /// `scope` with the client's defaults.
@@ -140,8 +151,14 @@ impl Client {
     /// keeps its slot while it waits, which slows the whole client down to what Consul takes.
     pub(super) async fn send(&self, request: RequestBuilder, also: &[u16]) -> Result<Reply, Error> {
         let _slot = self.slots.acquire().await;
+        self.send_patiently(request, also).await
+    }
+
+    /// Takes no slot: for blocking queries, which would hold one for minutes.
+    pub(super) async fn send_patiently(&self, request: RequestBuilder, also: &[u16]) -> Result<Reply, Error> {
         let (give_up, mut pause) = (Instant::now() + TIMEOUT, Duration::from_millis(50));
         while let Some(attempt) = request.try_clone().filter(|_| Instant::now() < give_up) {
+            self.await_budget().await;
             match self.send_now(attempt, also).await {
                 Err(Error::Answered { status: 429 | 503, .. }) => tokio::time::sleep(pause).await,
                 outcome => return outcome,
@@ -151,7 +168,7 @@ impl Client {
         self.send_now(request, also).await
     }
 
-    /// Takes no slot: for blocking queries, which would hold one for minutes.
+    /// One try, at once.
     pub(super) async fn send_now(&self, mut request: RequestBuilder, also: &[u16]) -> Result<Reply, Error> {
         if let Some(token) = token(&self.settings).map_err(Error::Settings)? {
             let mut token = HeaderValue::try_from(token.trim())
@@ -166,7 +183,8 @@ impl Client {
         let lost =
             |error: reqwest::Error| Error::NoAnswer(format!("{} ({})", with_causes(&error.without_url()), self.base));
         let response = request.send().await.map_err(lost)?;
-        let (status, path) = (response.status().as_u16(), response.url().path().to_string());
+        let (status, version, path) =
+            (response.status().as_u16(), response.version(), response.url().path().to_string());
         let header =
             |headers: &HeaderMap, name| headers.get(name).and_then(|value| value.to_str().ok()).map(String::from);
         let index = header(response.headers(), "x-consul-index").and_then(|index| index.parse().ok()).unwrap_or(0);
@@ -177,74 +195,11 @@ impl Client {
             let message = String::from_utf8_lossy(&body).trim().chars().take(300).collect();
             return Err(Error::Answered { request: path, status, message });
         }
-        Ok(Reply { status, index, cut_by_acls, body })
+        Ok(Reply { status, index, cut_by_acls, version, body })
     }
 }
 
-/// As in Consul's own client, what is configured outranks the environment, and then a file outranks a token.
-fn token(settings: &Settings) -> Result<Option<String>, String> {
-    let given = settings.text("token").map(String::from);
-    if settings.is_configured("token") && !settings.is_configured("token_file") {
-        return Ok(given);
-    }
-    Ok(settings.file_text("token_file")?.filter(|token| !token.is_empty()).or(given))
-}
-
-fn connect(settings: &Settings) -> Result<(reqwest::Client, Url), Box<dyn std::error::Error>> {
-    let mut builder = reqwest::Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(10))
-        .tcp_keepalive(Duration::from_secs(15));
-    let scheme = settings.text("scheme").unwrap_or(if settings.flag("ssl")? == Some(true) { "https" } else { "http" });
-    let address = match settings.text("address").unwrap_or("127.0.0.1:8500") {
-        #[cfg(unix)]
-        socket if socket.starts_with("unix://") => {
-            builder = builder.unix_socket(socket.trim_start_matches("unix://").to_string());
-            "http://localhost".into()
-        }
-        // As in Consul's own client, `http://` does not turn off TLS that was asked for.
-        url if url.to_lowercase().starts_with("http://") => format!("{scheme}{}", &url["http".len()..]),
-        url if url.contains("://") => url.into(),
-        host => format!("{scheme}://{host}"),
-    };
-    let usable =
-        |url: &Url| ["http", "https"].contains(&url.scheme()) && url.username().is_empty() && url.password().is_none();
-    let mut base = Url::parse(&address)
-        .ok()
-        .filter(usable)
-        .ok_or("address must be host:port, or an http or https URL without a password")?;
-    // As in Consul's own client, a proxy is for other machines.
-    if base.host_str().is_some_and(|host| host == "localhost" || host == "[::1]" || host.starts_with("127.")) {
-        builder = builder.no_proxy();
-    }
-    if base.scheme() == "http" {
-        // Loading the system's roots is most of the time that a plain client takes to build.
-        return Ok((builder.tls_certs_only([]).build()?, base));
-    }
-
-    let mut authorities = Vec::from_iter(settings.text_or_file("ca_pem", "ca_file")?);
-    if let Some(folder) = settings.text("ca_path") {
-        let files = std::fs::read_dir(folder).map_err(|error| format!("ca_path: cannot read {folder}: {error}"))?;
-        authorities.extend(files.filter_map(|file| std::fs::read_to_string(file.ok()?.path()).ok()));
-    }
-    if !authorities.is_empty() {
-        let roots = reqwest::Certificate::from_pem_bundle(authorities.join("\n").as_bytes())
-            .ok()
-            .filter(|roots| !roots.is_empty());
-        builder = builder.tls_certs_only(roots.ok_or("ca_file, ca_pem or ca_path holds no PEM certificate")?);
-    }
-    match (settings.text_or_file("cert_pem", "cert_file")?, settings.text_or_file("key_pem", "key_file")?) {
-        (Some(certificate), Some(key)) => {
-            let identity = reqwest::Identity::from_pem(format!("{certificate}\n{key}\n").as_bytes());
-            builder = builder.identity(identity.map_err(|_| "the client certificate or its key is not valid PEM")?);
-        }
-        (None, None) => {}
-        _ => return Err("a client certificate needs both cert_file (or cert_pem) and key_file (or key_pem)".into()),
-    }
-    if let Some(name) = settings.text("tls_server_name") {
-        builder = builder.resolve_to_addrs(name, &base.socket_addrs(|| None)?).no_proxy();
-        base.set_host(Some(name)).map_err(|_| "tls_server_name is not a host name")?;
-    }
-    let insecure = settings.flag("insecure_https")? == Some(true) || settings.flag("ssl_verify")? == Some(false);
-    Ok((builder.tls_danger_accept_invalid_certs(insecure).build()?, base))
+fn pool(settings: &Settings, protocol: fn(ClientBuilder) -> ClientBuilder) -> Result<(reqwest::Client, Url), Error> {
+    let (builder, base) = connect(settings).map_err(|error| Error::Settings(with_causes(&*error)))?;
+    Ok((protocol(builder).build().map_err(|error| Error::Settings(with_causes(&error)))?, base))
 }

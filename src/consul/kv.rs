@@ -5,13 +5,15 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Client, Error, Scope};
+use super::client::{Client, Error, Scope};
 
 #[derive(Clone, Debug)]
 pub struct Pair {
     pub key: String,
     pub value: Vec<u8>,
     pub index: u64,
+    /// The session that holds the key as a lock.
+    pub session: Option<String>,
 }
 
 /// One part of a transaction. Consul takes 64 of them, and 512 KiB with the values in base64.
@@ -48,6 +50,7 @@ struct Stored {
     key: String,
     value: Option<String>,
     modify_index: u64,
+    session: Option<String>,
 }
 
 impl Client {
@@ -57,7 +60,7 @@ impl Client {
         let decode = |stored: Stored| {
             let value = BASE64_STANDARD.decode(stored.value.unwrap_or_default());
             let value = value.map_err(|_| Error::NoAnswer("a value is not base64".into()))?;
-            Ok(Pair { key: stored.key, value, index: stored.modify_index })
+            Ok(Pair { key: stored.key, value, index: stored.modify_index, session: stored.session })
         };
         self.send(request, &[404]).await?.json::<Vec<Stored>>()?.into_iter().map(decode).collect()
     }

@@ -1,14 +1,20 @@
 //! Consul's HTTP API: the catalog, blocking queries, the KV store and sessions.
 
-mod acl;
+mod blocking;
 mod catalog;
 mod client;
+mod connection;
 mod kv;
+mod lanes;
+mod lookup;
 mod pulse;
 mod session;
 
-pub use acl::Resource;
-pub use catalog::{Node, Service, ServiceEntry, UNREADABLE, is_addressable};
-pub use client::{Client, Error, SETTINGS, Scope};
+pub use blocking::{Answer, Subject};
+pub use catalog::{Indexed, Node, Service, ServiceEntry, UNREADABLE, is_addressable};
+pub use client::{Client, Error, Scope};
+pub use connection::SETTINGS;
 pub use kv::{Operation, Pair};
-pub use pulse::{Pulse, Signal};
+pub use lanes::{DEFAULT_CONNECTIONS, Lanes, POLLS_A_SECOND};
+pub use lookup::{Found, Place, Resource};
+pub use pulse::Pulse;

@@ -1,36 +1,25 @@
-//! Says when something may have changed, using blocking queries.
+//! Says when one subject may have changed.
 //!
-//! One query for each service would run into Consul's limit of 200 connections. A pulse holds four for a whole
-//! datacenter, and its listeners read what they select when it beats. It also beats when it starts and whenever
-//! Consul comes back, so no change falls in a gap.
+//! A pulse also beats when it starts, when Consul goes and when it comes back, so no change falls in a gap.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::Method;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::catalog::Check;
-use super::{Client, Scope};
+use super::blocking::Subject;
+use super::client::{Client, Scope};
 
-const WAIT: Duration = Duration::from_secs(240);
+const WAIT: Duration = Duration::from_secs(120);
 /// Keeps a busy cluster from turning a blocking query into a tight loop.
 const SPACING: Duration = Duration::from_millis(20);
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Signal {
-    /// Services, nodes and health.
-    Catalog,
-    /// The keys that start with this.
-    Keys(String),
-}
 
 #[derive(Clone)]
 pub struct Pulse {
     beats: watch::Receiver<Instant>,
-    _queries: Arc<JoinSet<()>>,
+    _query: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Pulse {
@@ -44,44 +33,25 @@ impl Pulse {
 }
 
 impl Client {
-    pub fn pulse(&self, scope: &Scope, signal: &Signal) -> Pulse {
-        let paths = match signal {
-            Signal::Catalog => ["catalog/services", "catalog/nodes", "health/state/critical", "health/state/warning"]
-                .map(String::from)
-                .to_vec(),
-            Signal::Keys(prefix) => vec![format!("kv/{prefix}")],
-        };
+    pub fn pulse(&self, scope: &Scope, subject: Subject) -> Pulse {
         let (sender, beats) = watch::channel(Instant::now());
-        let queries = paths.into_iter().map(|path| self.clone().follow(path, scope.clone(), sender.clone()));
-        Pulse { beats, _queries: Arc::new(queries.collect()) }
+        let query = tokio::spawn(self.clone().beat(scope.clone(), subject, sender));
+        Pulse { beats, _query: Arc::new(AbortOnDropHandle::new(query)) }
     }
 
-    async fn follow(self, path: String, scope: Scope, beats: watch::Sender<Instant>) {
-        let (mut index, mut last, mut pause) = (0, None, SPACING);
+    async fn beat(self, scope: Scope, subject: Subject, beats: watch::Sender<Instant>) {
+        let (mut index, mut pause) = (0, SPACING);
         loop {
-            let began = Instant::now();
-            let request = self
-                .request(Method::GET, &path, &scope)
-                .query(&[("index", index.to_string()), ("wait", format!("{}s", WAIT.as_secs()))])
-                .query(&[("keys", path.starts_with("kv/").then_some(""))])
-                .timeout(WAIT + WAIT / 8);
-            let seen = match self.send_now(request, &[404]).await {
-                Ok(reply) => {
-                    // After a snapshot restore the index can be lower; any other index is news.
-                    (index, pause) = (reply.index.max(1), SPACING);
-                    // For checks, only which of them fail matters: their output changes all the time.
-                    let failing = path.starts_with("health/").then(|| reply.json::<Vec<Check>>().unwrap_or_default());
-                    let names =
-                        failing.map(|checks| Vec::from_iter(checks.into_iter().map(|check| (check.node, check.id))));
-                    Some(names.ok_or(index))
-                }
+            let (began, before) = (Instant::now(), index);
+            (index, pause) = match self.await_change(&scope, &subject, index, WAIT).await {
+                Ok(answer) => (answer.index(), SPACING),
                 Err(error) => {
-                    tracing::debug!("watching {path} failed: {error}");
-                    (index, pause) = (0, (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(2)));
-                    None
+                    tracing::debug!("watching {subject:?} failed: {error}");
+                    (0, (pause * 2).clamp(Duration::from_millis(100), Duration::from_secs(2)))
                 }
             };
-            if std::mem::replace(&mut last, seen) != last {
+            // After a snapshot restore the index can be lower, so any other index is news.
+            if index != before {
                 beats.send_replace(Instant::now());
             }
             tokio::time::sleep_until(began + pause).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Client, Error, Scope};
+use super::client::{Client, Error, Scope};
 
 impl Client {
     fn put(&self, path: &str) -> reqwest::RequestBuilder {

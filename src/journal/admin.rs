@@ -109,7 +109,7 @@ impl Journal {
             end: head.end,
             acknowledged,
             past,
-            known: loaded.known,
+            known: Arc::unwrap_or_clone(loaded.known),
             entries,
         })
     }
@@ -122,7 +122,7 @@ impl Journal {
             return Err(Error::Invalid(format!("the journal {:?} exists; pass --force to replace it", self.name)));
         }
         let snapshot =
-            Blob { size: export.known.instances.len() as u64, ..self.put_blob(&export.known, &export.end).await? };
+            Blob { size: export.known.all().len() as u64, ..self.put_blob(&export.known, &export.end).await? };
         let past =
             if export.start.sequence > 0 { Some(self.put_blob(&export.past, &export.start).await?) } else { None };
         for (key, value, _) in format::segments(&export.entries) {
@@ -132,8 +132,16 @@ impl Journal {
             self.acknowledge(consumer, export.end.sequence.min(*sequence)).await?;
         }
         let (id, end, origin) = (export.id.clone(), export.end.clone(), export.origin.clone());
-        let head =
-            Head { format: format::VERSION, id, end, origin, snapshot: Some(snapshot), past, batch: String::new() };
+        let head = Head {
+            format: format::VERSION,
+            id,
+            end,
+            origin,
+            snapshot: Some(snapshot),
+            past,
+            owner: self.owner.clone(),
+            ..Head::default()
+        };
         if !self.swap(&mut Stored::default(), head, Vec::new()).await? {
             return Err(Error::Busy);
         }
@@ -148,7 +156,7 @@ impl Journal {
             let doubt = [Change::new(Kind::Doubt, &Arc::default())];
             match self.extend(&mut self.load().await?, &Origin::default(), &doubt, now).await {
                 Err(Error::Busy) => {}
-                outcome => return outcome,
+                outcome => return outcome.map(drop),
             }
         }
         Err(Error::Busy)

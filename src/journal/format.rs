@@ -45,6 +45,9 @@ pub struct Head {
     /// The batch of the checkpoint that led here, if it is short. Later plans repeat it, so that the checkpoint
     /// stays the same once it has been recorded.
     pub batch: String,
+    /// For the journal of a `watch` task, the `kv_path` of its watchers. Empty until one has claimed it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub owner: String,
 }
 
 impl Head {

@@ -10,16 +10,19 @@
 pub mod admin;
 pub mod checkpoint;
 pub mod format;
-pub mod preview;
+mod outlook;
 mod read;
 mod store;
+mod tracker;
 mod write;
 
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+pub use outlook::{Outlook, Preview, Question};
 use serde::{Deserialize, Serialize};
 pub use store::Store;
+pub use tracker::{Findings, Rules, Source, Tracker};
 
 use self::format::Head;
 use crate::services::diff::Refusal;
@@ -62,6 +65,8 @@ impl Error {
 pub struct Journal {
     store: Arc<dyn Store>,
     pub name: String,
+    /// Goes into the head if this handle creates the journal.
+    owner: String,
 }
 
 /// The head, and the KV index at which it was read.
@@ -86,7 +91,7 @@ impl Stored {
 #[derive(Clone, Debug, Default)]
 pub struct Loaded {
     pub stored: Stored,
-    pub known: Known,
+    pub known: Arc<Known>,
 }
 
 /// Proof, kept in Terraform's state, that a journal once reached a position.
@@ -99,7 +104,11 @@ pub struct Witness {
 impl Journal {
     /// `name` must have passed [`format::check_name`].
     pub fn new(store: Arc<dyn Store>, name: &str) -> Self {
-        Self { store, name: name.into() }
+        Self { store, name: name.into(), owner: String::new() }
+    }
+
+    pub fn owned_by(self, owner: &str) -> Self {
+        Self { owner: owner.into(), ..self }
     }
 
     fn key(&self, below: &str) -> String {

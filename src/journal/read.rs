@@ -5,8 +5,10 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Error, Journal, Loaded, Stored, Witness};
+use crate::journal::checkpoint::Checkpoint;
 use crate::journal::format::{self, Acknowledgement, Blob, Head};
-use crate::services::entry::{Entry, Known, Position};
+use crate::services::diff::check_limit;
+use crate::services::entry::{Entry, Kind, Known, Position};
 use crate::services::history::Past;
 
 /// Reads a JSON value that starts with its format's version.
@@ -34,14 +36,17 @@ impl Journal {
 
     /// Costs the same however long the journal is: a snapshot, and the few entries after it.
     pub async fn load(&self) -> Result<Loaded, Error> {
-        let mut stored = self.head().await?;
+        self.load_from(self.head().await?).await
+    }
+
+    pub(super) async fn load_from(&self, mut stored: Stored) -> Result<Loaded, Error> {
         loop {
             match self.known(&stored.head).await {
                 // A writer may have replaced the snapshot since the head was read.
                 Err(damage @ Error::Damaged(_)) => {
                     stored = Some(self.head().await?).filter(|newer| *newer != stored).ok_or(damage)?
                 }
-                known => return Ok(Loaded { stored, known: known? }),
+                known => return Ok(Loaded { stored, known: known?.into() }),
             }
         }
     }
@@ -129,6 +134,24 @@ impl Journal {
             return Ok(());
         };
         Err(Error::Lost(problem))
+    }
+
+    /// Refuses more than `limit` departures between `witness` and `planned`, whoever has recorded them.
+    pub async fn check_departures(
+        &self,
+        stored: &Stored,
+        witness: &Witness,
+        planned: &Checkpoint,
+        limit: usize,
+    ) -> Result<(), Error> {
+        let batch = planned.batch().map_err(|problem| Error::Invalid(format!("checkpoint {problem}")))?;
+        let entries = self.entries(&stored.head, witness.at.sequence).await?;
+        let recorded =
+            entries.iter().filter(|entry| entry.at.sequence <= batch.base.sequence).map(|entry| &entry.change);
+        let applied = witness.at.sequence.saturating_sub(batch.base.sequence) as usize;
+        let departures =
+            recorded.chain(batch.changes.iter().skip(applied)).filter(|change| change.kind == Kind::Deregister);
+        Ok(check_limit(Some(limit), departures.map(|change| change.instance.key()))?)
     }
 
     /// The last sequence that `consumer` has handled, and the KV index of that fact.

@@ -1,5 +1,7 @@
 //! Adding to a journal.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use super::{Error, Journal, Loaded, Stored};
@@ -41,7 +43,8 @@ impl Journal {
     ) -> Result<bool, Error> {
         let mut head = stored.head.clone();
         if !stored.exists() {
-            head = Head { format: format::VERSION, id: random_id(), origin: origin.clone(), ..Head::default() };
+            let (origin, owner) = (origin.clone(), self.owner.clone());
+            head = Head { format: format::VERSION, id: random_id(), origin, owner, ..Head::default() };
             if entries.is_empty() {
                 return self.swap(stored, Head { batch: batch.into(), ..head }, Vec::new()).await;
             }
@@ -111,21 +114,28 @@ impl Journal {
         origin: &Origin,
         changes: &[Change],
         now: u64,
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<Entry>, Error> {
         let entries = chain(&loaded.stored.head.end, changes, now);
         if !self.append(&mut loaded.stored, origin, &entries, "").await? {
             return Err(Error::Busy);
         }
-        entries.iter().for_each(|entry| loaded.known.apply(entry));
+        entries.iter().for_each(|entry| Arc::make_mut(&mut loaded.known).apply(entry));
         if is_snapshot_due(&loaded.stored.head) {
-            self.take_snapshot(&mut loaded.stored, &loaded.known).await?;
+            // The entries are written, and the next write takes the snapshot if this one fails.
+            _ = self.take_snapshot(&mut loaded.stored, &loaded.known).await;
         }
-        Ok(())
+        Ok(entries)
+    }
+
+    /// Makes this handle's owner the journal's. False if the journal has changed since `stored`.
+    pub async fn claim(&self, mut stored: Stored) -> Result<bool, Error> {
+        let head = Head { owner: self.owner.clone(), ..stored.head.clone() };
+        self.swap(&mut stored, head, Vec::new()).await
     }
 
     /// False if another writer was first; then it takes the snapshot.
     pub(super) async fn take_snapshot(&self, stored: &mut Stored, known: &Known) -> Result<bool, Error> {
-        let blob = Blob { size: known.instances.len() as u64, ..self.put_blob(known, &stored.head.end).await? };
+        let blob = Blob { size: known.all().len() as u64, ..self.put_blob(known, &stored.head.end).await? };
         self.swap_blob(stored, blob, |head| &mut head.snapshot).await
     }
 

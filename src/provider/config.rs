@@ -1,13 +1,16 @@
 //! The provider block, and the connections that it stands for. Each is made when it is first needed.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use tokio::sync::OnceCell;
 
 use super::duration::{DURATION, duration};
 use crate::azure::{self, Arm};
-use crate::journal::Journal;
+use crate::catalog::Catalog;
+use crate::journal::{Journal, Tracker};
+use crate::locked::Locked;
 use crate::plugin::{
     Attr, Attribute, Check, Declaration, Declared, Diagnostic, Model, Provider, Result, Shape, block, optional,
 };
@@ -138,11 +141,20 @@ pub struct Sluice {
     config: Config,
     azure: Option<Settings>,
     arm: OnceCell<Arm>,
-    consul: OnceLock<Result<consul::Client>>,
+    catalog: OnceLock<Result<Arc<Catalog>>>,
     journal_cluster: OnceLock<Result<consul::Client>>,
     windows: Mutex<HashMap<String, Arc<tokio::sync::Mutex<Window>>>>,
-    /// The selector with which each journal has been read in this run.
-    selectors: Mutex<HashMap<String, String>>,
+    journals: Mutex<HashMap<String, SharedJournal>>,
+}
+
+/// A journal that data sources have read in this run.
+#[derive(Clone)]
+pub struct SharedJournal {
+    pub tracker: Arc<tokio::sync::Mutex<Tracker>>,
+    /// Equal for data sources that would record the same.
+    signature: String,
+    /// The lowest `max_deregistrations` among them.
+    limit: Option<usize>,
 }
 
 impl Provider for Sluice {
@@ -160,10 +172,10 @@ impl Provider for Sluice {
             azure: resolve(azure::SETTINGS, &config.azure, settings::from_process),
             config,
             arm: OnceCell::new(),
-            consul: OnceLock::new(),
+            catalog: OnceLock::new(),
             journal_cluster: OnceLock::new(),
             windows: Mutex::default(),
-            selectors: Mutex::default(),
+            journals: Mutex::default(),
         }
     }
 }
@@ -204,32 +216,43 @@ impl Sluice {
     }
 
     pub fn window(&self, id: &JobId) -> Arc<tokio::sync::Mutex<Window>> {
-        self.windows.lock().unwrap_or_else(PoisonError::into_inner).entry(id.key()).or_default().clone()
+        self.windows.locked().entry(id.key()).or_default().clone()
     }
 
-    pub fn consul(&self) -> Result<consul::Client> {
-        self.consul
-            .get_or_init(|| connect("consul", resolve(consul::SETTINGS, &self.config.consul, settings::from_process)))
-            .clone()
+    pub fn catalog(&self) -> Result<Arc<Catalog>> {
+        let open = || {
+            let client = connect("consul", resolve(consul::SETTINGS, &self.config.consul, settings::from_process))?;
+            Ok(Arc::new(Catalog::new(client, consul::DEFAULT_CONNECTIONS, Duration::from_secs(20))))
+        };
+        self.catalog.get_or_init(open).clone()
     }
 
     pub fn journal(&self, name: &str) -> Result<Journal> {
         // The environment describes the services' cluster, so its token must not go to another one.
         let own = || connect("journal", resolve(consul::SETTINGS, &self.config.journal, |_| None));
-        let client =
-            if self.config.journal.is_null() { self.consul() } else { self.journal_cluster.get_or_init(own).clone() };
+        let client = if self.config.journal.is_null() {
+            self.catalog().map(|catalog| catalog.client.clone())
+        } else {
+            self.journal_cluster.get_or_init(own).clone()
+        };
         Ok(Journal::new(Arc::new(client?), name))
     }
 
-    /// False if another data source has read `journal` with another selector.
-    pub fn claim_journal(&self, journal: &str, selector: String) -> bool {
-        *self
-            .selectors
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .entry(journal.into())
-            .or_insert_with(|| selector.clone())
-            == selector
+    /// `None` if another data source has read the journal with another `signature`.
+    pub fn share_journal(&self, journal: Journal, signature: String, limit: Option<usize>) -> Option<SharedJournal> {
+        let mut journals = self.journals.locked();
+        let shared = journals.entry(journal.name.clone()).or_insert_with(|| SharedJournal {
+            tracker: Arc::new(Tracker::new(journal).into()),
+            signature: signature.clone(),
+            limit,
+        });
+        shared.limit = shared.limit.into_iter().chain(limit).min();
+        (shared.signature == signature).then(|| shared.clone())
+    }
+
+    /// The `max_deregistrations` of the data sources that have read the journal.
+    pub fn limit_of(&self, journal: &str) -> Option<usize> {
+        self.journals.locked().get(journal)?.limit
     }
 }
 

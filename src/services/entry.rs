@@ -1,6 +1,6 @@
 //! The journal's entries, and what they add up to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -40,11 +40,18 @@ pub struct Change {
     pub initial: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub destructive: bool,
+    /// On a `Rebind`: the instance is missing because its node left the catalog, and `node_grace` has begun.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub away: bool,
 }
 
 impl Change {
     pub fn new(kind: Kind, instance: &Arc<Instance>) -> Self {
-        Self { kind, instance: instance.clone(), initial: false, destructive: false }
+        Self { kind, instance: instance.clone(), initial: false, destructive: false, away: false }
+    }
+
+    pub fn away(instance: &Arc<Instance>) -> Self {
+        Self { away: true, ..Self::new(Kind::Rebind, instance) }
     }
 }
 
@@ -86,30 +93,81 @@ pub struct Tracked {
     pub instance: Arc<Instance>,
     /// When its registration was recorded.
     pub since: u64,
+    /// When it was recorded as away, if it is not back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub away_since: Option<u64>,
 }
 
 /// The instances that have registered and not left, by identity.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "StoredKnown")]
 pub struct Known {
-    pub instances: BTreeMap<String, Tracked>,
+    instances: BTreeMap<String, Tracked>,
     pub in_doubt: bool,
+    /// The identities of each service's instances, so that a change to one service costs nothing for the others.
+    #[serde(skip)]
+    by_service: BTreeMap<String, BTreeSet<String>>,
+}
+
+#[derive(Deserialize)]
+struct StoredKnown {
+    instances: BTreeMap<String, Tracked>,
+    in_doubt: bool,
+}
+
+impl From<StoredKnown> for Known {
+    fn from(stored: StoredKnown) -> Self {
+        let mut known = Self { in_doubt: stored.in_doubt, ..Self::default() };
+        stored.instances.into_values().for_each(|tracked| known.insert(tracked));
+        known
+    }
 }
 
 impl Known {
     pub fn apply(&mut self, entry: &Entry) {
-        let instance = entry.change.instance.clone();
-        match entry.change.kind {
-            Kind::Register => _ = self.instances.insert(instance.identity(), Tracked { instance, since: entry.time }),
-            Kind::Deregister => _ = self.instances.remove(&instance.identity()),
+        let Change { kind, instance, away, .. } = entry.change.clone();
+        match kind {
+            Kind::Register => self.insert(Tracked { instance, since: entry.time, away_since: None }),
+            Kind::Deregister => self.remove(&instance.identity()),
             Kind::Update | Kind::Rebind => {
-                _ = self.instances.entry(instance.identity()).and_modify(|known| known.instance = instance)
+                if let Some(tracked) = self.instances.get_mut(&instance.identity()) {
+                    (tracked.instance, tracked.away_since) = (instance, away.then_some(entry.time));
+                }
             }
-            kind => self.in_doubt = kind == Kind::Doubt,
+            Kind::Doubt | Kind::Trust => self.in_doubt = kind == Kind::Doubt,
         }
     }
 
-    pub fn service_names(&self) -> impl Iterator<Item = &str> {
-        self.instances.values().map(|known| known.instance.name.as_str())
+    fn insert(&mut self, tracked: Tracked) {
+        let identity = tracked.instance.identity();
+        self.remove(&identity);
+        self.by_service.entry(tracked.instance.service()).or_default().insert(identity.clone());
+        self.instances.insert(identity, tracked);
+    }
+
+    fn remove(&mut self, identity: &str) {
+        let Some(service) = self.instances.remove(identity).map(|tracked| tracked.instance.service()) else { return };
+        if self.by_service.get_mut(&service).is_some_and(|others| others.remove(identity) && others.is_empty()) {
+            self.by_service.remove(&service);
+        }
+    }
+
+    pub fn get(&self, identity: &str) -> Option<&Tracked> {
+        self.instances.get(identity)
+    }
+
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &Tracked> {
+        self.instances.values()
+    }
+
+    /// In lower case.
+    pub fn services(&self) -> impl Iterator<Item = &String> {
+        self.by_service.keys()
+    }
+
+    /// `service` is in lower case.
+    pub fn of_service(&self, service: &str) -> impl Iterator<Item = (&String, &Tracked)> {
+        self.by_service.get(service).into_iter().flatten().filter_map(|identity| self.instances.get_key_value(identity))
     }
 }
 

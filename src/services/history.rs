@@ -58,10 +58,8 @@ impl Replay {
         if !(matches!(change.kind, Kind::Register | Kind::Deregister) || (change.kind == Kind::Update && !whole)) {
             return None;
         }
-        let subject = self
-            .subjects
-            .entry(if whole { instance.name.to_lowercase() } else { instance.identity() })
-            .or_insert_with(|| {
+        let subject =
+            self.subjects.entry(if whole { instance.service() } else { instance.identity() }).or_insert_with(|| {
                 let key = if whole { service_key(&instance.name) } else { instance.key() };
                 Subject {
                     key: if self.keys.insert(key.clone()) { key } else { instance.spare_key() },

@@ -77,6 +77,9 @@ pub struct Instance {
     pub tagged_addresses: Value,
     #[serde(skip_serializing_if = "is_default")]
     pub sidecar: Option<Box<Sidecar>>,
+    /// Its named ports, from Consul 1.22.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ports: BTreeMap<String, i64>,
 }
 
 impl From<consul::Node> for Node {
@@ -118,6 +121,14 @@ fn proxy(settings: Value) -> Value {
     settings
 }
 
+/// Consul gives a terminating gateway an address for each service behind it. That is not the gateway's own network.
+fn without_virtual(mut addresses: Value) -> Value {
+    if let Value::Object(named) = &mut addresses {
+        named.retain(|name, _| !name.starts_with("consul-virtual:"));
+    }
+    pruned(addresses)
+}
+
 /// Drops empty fields, which each release of Consul adds more of: an upgrade must not look like an update.
 fn pruned(value: Value) -> Value {
     match value {
@@ -137,7 +148,7 @@ impl Instance {
     pub fn new(service: consul::Service, node: Arc<Node>, status: &str, sidecar: Option<Sidecar>) -> Self {
         Self {
             tagged_addresses: if service.kind.ends_with("gateway") {
-                pruned(service.tagged_addresses)
+                without_virtual(service.tagged_addresses)
             } else {
                 Value::Null
             },
@@ -157,7 +168,24 @@ impl Instance {
             native: service.connect.native,
             proxy: proxy(service.proxy),
             sidecar: sidecar.map(Box::new),
+            ports: service.ports.into_iter().map(|named| (named.name, named.port)).collect(),
         }
+    }
+
+    /// This recorded instance with what `seen` adds that is no change to the workload: a new index, named ports that were
+    /// not recorded, and the absence of virtual addresses that were.
+    pub fn rebound_to(&self, seen: &Self) -> Self {
+        Self {
+            created: seen.created,
+            ports: if self.ports.is_empty() { &seen.ports } else { &self.ports }.clone(),
+            tagged_addresses: without_virtual(self.tagged_addresses.clone()),
+            ..self.clone()
+        }
+    }
+
+    /// Consul looks a service up whatever its case.
+    pub fn service(&self) -> String {
+        self.name.to_lowercase()
     }
 
     /// Different for any two instances. Lengths come first because an id or a node's name may hold any character.

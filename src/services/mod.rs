@@ -3,12 +3,15 @@
 //! Nothing here has a socket or a clock. `catalog` does the looking, and `journal` the remembering.
 
 pub mod canary;
+pub mod departure;
 pub mod diff;
 pub mod entry;
 pub mod history;
 pub mod instance;
 pub mod membership;
 pub mod object;
+pub mod observation;
+pub mod options;
 pub mod quiescence;
 pub mod selector;
 pub mod view;

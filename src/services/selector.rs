@@ -1,7 +1,4 @@
-//! Which instances a data source or task is about, and what one look at them found.
-
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+//! Which instances a data source or task is about.
 
 use regex_lite::Regex;
 
@@ -31,6 +28,13 @@ impl Selector {
         Self { names, scope: Scope::default(), filter: None, canaries: None, marking: Marking::default() }
     }
 
+    pub fn covers(&self, service: &str) -> bool {
+        match &self.names {
+            Names::Listed(names) => names.iter().any(|name| name.to_lowercase() == service.to_lowercase()),
+            Names::Matching(pattern) => pattern.is_match(service),
+        }
+    }
+
     /// Whether an instance of a service that was looked up is selected, `filter` aside.
     pub fn takes(&self, instance: &Instance) -> bool {
         let named = match &self.names {
@@ -52,6 +56,36 @@ impl Selector {
     }
 }
 
+/// Which instances are healthy enough for a map of what is registered now.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Health {
+    #[default]
+    Any,
+    NotCritical,
+    Passing,
+}
+
+impl Health {
+    pub const NAMES: &[&str] = &["any", "not_critical", "passing"];
+
+    /// `name` is one of [`Self::NAMES`].
+    pub fn named(name: &str) -> Self {
+        match name {
+            "passing" => Self::Passing,
+            "not_critical" => Self::NotCritical,
+            _ => Self::Any,
+        }
+    }
+
+    pub fn admits(self, instance: &Instance) -> bool {
+        match self {
+            Self::Any => true,
+            Self::NotCritical => instance.is_passing() || instance.status == "warning",
+            Self::Passing => instance.is_passing(),
+        }
+    }
+}
+
 pub fn regexp(text: &str) -> Result<Regex, String> {
     Regex::new(text).map_err(|error| format!("is {text:?}, which is not a regular expression: {error}"))
 }
@@ -63,56 +97,4 @@ pub fn check_service_name(name: &str) -> Result<(), String> {
         )
     };
     is_addressable(name).then_some(()).ok_or_else(problem)
-}
-
-/// One service, as Consul listed it.
-#[derive(Clone, Debug, Default)]
-pub struct Listing {
-    /// The Raft index of the service's last change.
-    pub index: u64,
-    pub selected: Vec<Arc<Instance>>,
-    /// With a `filter`, everything that is registered. A filter can test health, so what it drops has not left.
-    pub unfiltered: Vec<Arc<Instance>>,
-}
-
-/// One look at the catalog.
-#[derive(Clone, Debug, Default)]
-pub struct Observation {
-    /// With the datacenter resolved.
-    pub scope: Scope,
-    /// The catalog's Raft index before any service was read.
-    pub index: u64,
-    /// Every service that was looked up, by lower-case name.
-    pub services: BTreeMap<String, Listing>,
-    /// The Raft index at which each node was made, by its name.
-    pub nodes_created: HashMap<String, u64>,
-    pub warnings: Vec<String>,
-}
-
-impl Observation {
-    pub fn instances(&self) -> impl Iterator<Item = &Arc<Instance>> {
-        self.services.values().flat_map(|listing| &listing.selected)
-    }
-
-    /// Whether `new` is `old` under a new index that says nothing about the workload. A client agent that restarts, and a
-    /// server that starts from a snapshot, make the node anew together with all its instances. A sidecar is registered on
-    /// its own, so it may be missing for a moment.
-    pub fn was_only_made_anew(&self, old: &Instance, new: &Instance) -> bool {
-        self.nodes_created.get(&new.node.name).is_some_and(|created| *created > old.created)
-            && !Instance { sidecar: old.sidecar.clone(), ..new.clone() }.differs_from(old)
-    }
-
-    /// The listing in which `instance` would be, if this look reached that far.
-    pub fn covering(&self, instance: &Instance) -> Option<&Listing> {
-        let inside = |asked: &Option<String>, own: &str| {
-            let own = if own.is_empty() { "default" } else { own };
-            asked.as_deref().is_some_and(|asked| asked == "*")
-                || asked.as_deref().unwrap_or("default").eq_ignore_ascii_case(own)
-        };
-        let Scope { datacenter, namespace, partition } = &self.scope;
-        let here = inside(datacenter, &instance.node.datacenter)
-            && inside(namespace, &instance.namespace)
-            && inside(partition, &instance.partition);
-        self.services.get(&instance.name.to_lowercase()).filter(|_| here)
-    }
 }

@@ -6,7 +6,11 @@ use std::sync::Arc;
 use super::entry::{Entry, Kind, Known};
 use super::history::{Event, Granularity, service_key};
 use super::instance::{Instance, Services, by_key};
-use super::selector::Observation;
+use super::observation::Observation;
+use super::selector::Health;
+
+/// A sidecar that comes within this many seconds after its service belongs to the registration.
+const TOGETHER: u64 = 30;
 
 /// The user's choices. Durations are in seconds.
 #[derive(Clone, Debug, Default)]
@@ -16,7 +20,9 @@ pub struct View {
     pub granularity: Granularity,
     pub once: bool,
     pub skip_initial: bool,
-    pub passing_only: bool,
+    /// With `skip_initial`, events up to this sequence are from before the view began, too.
+    pub from: u64,
+    pub health: Health,
     pub retain: Option<u64>,
     pub min_age: u64,
 }
@@ -26,18 +32,13 @@ impl View {
         self.min_age > 0 && now.saturating_sub(since) < self.min_age
     }
 
-    pub fn admits(&self, instance: &Instance) -> bool {
-        !self.passing_only || instance.is_passing()
-    }
-
     /// What is registered now, and the instances in `held`, which have left.
     pub fn current(&self, seen: &Observation, known: &Known, held: Vec<Arc<Instance>>, now: u64) -> Services {
         let ripe = |instance: &Instance| {
-            self.min_age == 0
-                || known.instances.get(&instance.identity()).is_some_and(|known| !self.is_young(known.since, now))
+            self.min_age == 0 || known.get(&instance.identity()).is_some_and(|known| !self.is_young(known.since, now))
         };
         let mut instances: Vec<_> =
-            seen.instances().filter(|instance| self.admits(instance) && ripe(instance)).cloned().collect();
+            seen.instances().filter(|instance| self.health.admits(instance) && ripe(instance)).cloned().collect();
         if !held.is_empty() {
             let mut present: BTreeSet<_> = instances.iter().map(|instance| instance.identity()).collect();
             instances.extend(held.into_iter().rev().filter(|instance| present.insert(instance.identity())));
@@ -47,14 +48,14 @@ impl View {
         }
         // A service is shown as its oldest instance.
         instances.sort_by_key(|instance| std::cmp::Reverse(instance.created));
-        let oldest: BTreeMap<_, _> =
-            instances.into_iter().map(|instance| (instance.name.to_lowercase(), instance)).collect();
+        let oldest: BTreeMap<_, _> = instances.into_iter().map(|instance| (instance.service(), instance)).collect();
         oldest.into_values().map(|instance| (service_key(&instance.name), instance)).collect()
     }
 
-    fn counts(&self, event: &Event) -> bool {
+    pub fn counts(&self, event: &Event) -> bool {
         let repeated = self.once && event.life > 1 && event.kind != Kind::Update;
-        self.event.is_none_or(|kind| kind == event.kind) && !repeated && !(self.skip_initial && event.initial)
+        let skipped = self.skip_initial && (event.initial || event.sequence <= self.from);
+        self.event.is_none_or(|kind| kind == event.kind) && !repeated && !skipped
     }
 
     fn waits(&self, event: &Event, now: u64) -> bool {
@@ -75,16 +76,39 @@ impl View {
 
     /// The events after `acknowledged`. If one is held back the list ends there, and the second value is the last
     /// sequence that an acknowledgement may cover.
-    pub fn unacknowledged<'a>(
-        &self,
-        events: &'a [Event],
-        acknowledged: u64,
-        now: u64,
-    ) -> (Vec<&'a Event>, Option<u64>) {
-        let due = || events.iter().filter(|event| event.sequence > acknowledged && self.counts(event));
-        let limit = due().find(|event| self.waits(event, now)).map(|event| event.sequence - 1);
-        (due().take_while(|event| limit.is_none_or(|limit| event.sequence <= limit)).collect(), limit)
+    pub fn unacknowledged(&self, events: &[Event], acknowledged: u64, now: u64) -> (Vec<Event>, Option<u64>) {
+        let later = || events.iter().filter(|event| event.sequence > acknowledged);
+        let limit = later().find(|event| self.counts(event) && self.waits(event, now)).map(|event| event.sequence - 1);
+        let mut due = with_sidecars(later().take_while(|event| limit.is_none_or(|limit| event.sequence <= limit)));
+        due.retain(|event| self.counts(event));
+        (due, limit)
     }
+}
+
+/// A service and its proxy register in two calls. This makes one event of the two, so that a consumer that is given both
+/// does not make a resource and then replace it.
+fn with_sidecars<'a>(events: impl Iterator<Item = &'a Event>) -> Vec<Event> {
+    let only_adds_sidecar = |without: &Instance, with: &Instance| {
+        with.sidecar.is_some()
+            && without.sidecar.is_none()
+            && !Instance { sidecar: None, ..with.clone() }.differs_from(without)
+    };
+    let (mut folded, mut registered) = (Vec::<Event>::new(), BTreeMap::new());
+    for event in events {
+        if let Some(first) = registered.remove(&event.key).map(|place: usize| &mut folded[place])
+            && event.kind == Kind::Update
+            && event.time <= first.time + TOGETHER
+            && only_adds_sidecar(&first.instance, &event.instance)
+        {
+            first.instance = event.instance.clone();
+            continue;
+        }
+        if event.kind == Kind::Register {
+            registered.insert(&event.key, folded.len());
+        }
+        folded.push(event.clone());
+    }
+    folded
 }
 
 /// The instances that left in `entries`, oldest departure first.

@@ -7,15 +7,21 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use crate::consul::{Client, Error};
+use crate::consul::{Client, Error, Pulse, Scope, Subject};
 
 /// Consul ends a session between one and two of these after its last renewal.
 const TTL: Duration = Duration::from_secs(10);
 
+pub fn lock_key(kv_path: &str, task: &str) -> String {
+    format!("{kv_path}/sluice-locks/{task}")
+}
+
 pub struct Locks {
     client: Client,
     name: String,
-    prefix: String,
+    kv_path: String,
+    /// Beats when a lock changes hands.
+    pub changes: Pulse,
     session: Mutex<Session>,
 }
 
@@ -32,9 +38,10 @@ impl Locks {
             || File::options().create(true).truncate(false).read(true).write(true).open(working_dir.join(".session"));
         let file = fs::create_dir_all(working_dir).and_then(|()| open()).ok().filter(|file| file.try_lock().is_ok());
         Self {
+            changes: client.pulse(&Scope::default(), Subject::Keys(lock_key(kv_path, ""))),
             client,
             name: name.into(),
-            prefix: format!("{kv_path}/sluice-locks"),
+            kv_path: kv_path.into(),
             session: Mutex::new(Session { id: None, file }),
         }
     }
@@ -61,7 +68,13 @@ impl Locks {
 
     /// Whether this watcher holds the task's lock now.
     pub async fn try_hold(&self, task: &str) -> Result<bool, Error> {
-        let (key, session) = (format!("{}/{task}", self.prefix), self.session().await?);
+        let (key, session) = (lock_key(&self.kv_path, task), self.session().await?);
+        // Asking for a lock is a Raft write even when it is refused.
+        if let Some(holder) =
+            self.client.read(&Scope::default(), &key, false).await?.pop().and_then(|pair| pair.session)
+        {
+            return Ok(holder == session);
+        }
         match self.client.acquire(&key, &session).await {
             Err(Error::Answered { message, .. }) if message.contains("invalid session") => {
                 self.forget(&session).await;

@@ -6,12 +6,17 @@
 mod api;
 pub mod config;
 mod feed;
+mod hidden;
 mod inputs;
+mod journals;
+mod link;
 mod lock;
+mod progress;
 mod root;
 mod runner;
 mod status;
 mod terraform;
+mod tracking;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -19,17 +24,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use config::{Condition, Config, Task};
-use feed::{Follower, Link};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
+use link::Link;
 use lock::Locks;
 use runner::{Ran, Runner};
 use status::Status;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
+use tracking::Tracking;
 
-use crate::consul::{self, Signal};
-use crate::journal::Journal;
+use crate::catalog::Catalog;
+use crate::consul::{self, Subject};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
@@ -42,6 +48,9 @@ struct Watcher {
     config: Config,
     mode: Mode,
     client: consul::Client,
+    catalog: Arc<Catalog>,
+    /// For each task with a services condition.
+    trackings: BTreeMap<String, Mutex<Tracking>>,
     program: PathBuf,
     /// None when inspecting.
     locks: Option<Locks>,
@@ -50,16 +59,17 @@ struct Watcher {
     shutdown: CancellationToken,
 }
 
-impl Watcher {
-    fn journal(&self, task: &str) -> Journal {
-        Journal::new(Arc::new(self.client.clone()), &format!("task.{task}"))
-    }
-}
-
 /// Returns when `shutdown` is cancelled and running applies have finished, or when `mode`'s one round is over.
 pub async fn run(config: Config, mode: Mode, shutdown: CancellationToken) -> Result<(), String> {
     let client = consul::Client::new(config.consul.clone()).map_err(|error| format!("consul: {error}"))?;
+    let catalog = Arc::new(Catalog::new(client.clone(), config.max_connections, std::time::Duration::MAX));
+    let tracking = |task: &Task| {
+        let tracking = Tracking::new(&catalog, task, task.watched()?, &config.kv_path, mode != Mode::Inspect);
+        Some((task.name.clone(), Mutex::new(tracking)))
+    };
     let watcher = Watcher {
+        trackings: config.tasks.iter().filter_map(tracking).collect(),
+        catalog,
         program: terraform::locate(&config.driver).await?,
         locks: (mode != Mode::Inspect)
             .then(|| Locks::new(client.clone(), &config.id, &config.kv_path, &config.working_dir)),
@@ -108,33 +118,24 @@ pub async fn run(config: Config, mode: Mode, shutdown: CancellationToken) -> Res
     if failed.is_empty() { Ok(()) } else { Err(format!("these tasks did not succeed: {}", failed.join(", "))) }
 }
 
-/// One feed for each selector, and one pulse for each datacenter or key, however many tasks there are.
+/// One feed for each task, and one pulse for each list or key, however many tasks there are.
 fn feeds<'a>(watcher: &'a Watcher, tasks: &'a [(&'a Task, Link)]) -> Vec<BoxFuture<'a, ()>> {
     let mut pulses = BTreeMap::new();
-    let mut pulse = |scope: &consul::Scope, signal: Signal| {
-        pulses.entry((scope.clone(), signal.clone())).or_insert_with(|| watcher.client.pulse(scope, &signal)).clone()
+    let mut pulse = |scope: &consul::Scope, subject: Subject| {
+        pulses.entry((scope.clone(), subject.clone())).or_insert_with(|| watcher.client.pulse(scope, subject)).clone()
     };
-    let (mut feeds, mut groups) = (Vec::new(), BTreeMap::new());
-    for (task, link) in tasks {
-        match &task.condition {
-            Condition::Services(services) => {
-                let group = groups.entry(services.selector.signature()).or_insert((&services.selector, Vec::new()));
-                group.1.push(Follower::new(watcher, task, services, link));
-            }
-            Condition::CatalogServices(list) => {
-                feeds.push(feed::follow_value(watcher, task, link, pulse(&list.scope, Signal::Catalog)).boxed())
-            }
-            Condition::ConsulKv(keys) => feeds.push(
-                feed::follow_value(watcher, task, link, pulse(&keys.scope, Signal::Keys(keys.path.clone()))).boxed(),
-            ),
-            Condition::Schedule(_) => feeds.push(feed::follow_schedule(watcher, task, link).boxed()),
+    let feed = |(task, link): &'a (&'a Task, Link)| match &task.condition {
+        Condition::Services(_) => feed::follow_services(watcher, task, link, &watcher.trackings[&task.name]).boxed(),
+        Condition::CatalogServices(list) => {
+            feed::follow_value(watcher, task, link, pulse(&list.scope, Subject::Services(list.node_meta.clone())))
+                .boxed()
         }
-    }
-    for (selector, followers) in groups.into_values() {
-        feeds
-            .push(feed::follow_services(watcher, selector, followers, pulse(&selector.scope, Signal::Catalog)).boxed());
-    }
-    feeds
+        Condition::ConsulKv(keys) => {
+            feed::follow_value(watcher, task, link, pulse(&keys.scope, Subject::Keys(keys.path.clone()))).boxed()
+        }
+        Condition::Schedule(_) => feed::follow_schedule(watcher, task, link).boxed(),
+    };
+    tasks.iter().map(feed).collect()
 }
 
 /// Runs each task once, after those in its `after`. Returns the names of those that failed.

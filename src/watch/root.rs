@@ -9,12 +9,12 @@ use std::path::{Component, Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::config::{Condition, Driver, Source, TEMPLATE, Task};
+use super::progress::{WITNESS, is_kept};
 use crate::hcl_text::{Hcl, block, body};
-use crate::journal::Witness;
 
 pub const INPUT_FILE: &str = "inputs.auto.tfvars.json";
-/// The resource that keeps a witness of the task's journal in its state.
-pub const WITNESS: &str = "sluice_journal";
+
+pub const LOCAL_STATES: &str = "terraform.tfstate.d";
 
 pub struct Root {
     pub files: BTreeMap<&'static str, String>,
@@ -25,26 +25,18 @@ pub struct Root {
 fn inputs(task: &Task) -> Vec<&'static str> {
     let from_condition = |wanted: bool| wanted && task.condition_is_input;
     let keys = task.keys_input.is_some() || from_condition(matches!(task.condition, Condition::ConsulKv(_)));
+    let ports = task.watched().filter(|_| task.condition_is_input).or(task.services_input.as_ref());
+    let ports = ports.is_some_and(|services| services.include_ports);
     let catalog = from_condition(matches!(task.condition, Condition::CatalogServices(_)));
-    [Some("services"), keys.then_some("consul_kv"), catalog.then_some("catalog_services")]
-        .into_iter()
-        .flatten()
-        .collect()
-}
-
-/// Only a map that must never shrink depends on its journal being the same one.
-pub fn keeps_witness(task: &Task) -> bool {
-    task.watched().is_some_and(|services| services.view.event.is_some())
-}
-
-pub fn write_witness(witness: &Witness) -> String {
-    json!({ "format": 1, "id": witness.id, "at": witness.at }).to_string()
-}
-
-pub fn read_witness(text: &str) -> Result<Witness, String> {
-    let stored = serde_json::from_str::<Value>(text).ok().filter(|stored| stored["format"] == 1);
-    let witness = stored.and_then(|stored| serde_json::from_value(stored).ok());
-    witness.ok_or_else(|| format!("terraform_data.{WITNESS} in the state cannot be read; upgrade Sluice"))
+    [
+        Some("services"),
+        keys.then_some("consul_kv"),
+        catalog.then_some("catalog_services"),
+        ports.then_some("service_ports"),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 /// `source` is the module's address from the root module's folder. `values` fills templates.
@@ -85,7 +77,7 @@ pub fn generate(
     let secret_map =
         [("type".into(), code("map(string)")), ("sensitive".into(), code("true")), ("default".into(), code("{}"))];
     declarations += &block("variable \"sluice_provider_settings\"", &secret_map);
-    if keeps_witness(task) {
+    if is_kept(task) {
         declarations += &block(&format!("variable \"{WITNESS}\""), &[("type".into(), code("string"))]);
         main += "# How far the journal had come. If it is ever lost or older, the task stops instead of destroying what it made.\n";
         main += &block(
@@ -104,6 +96,12 @@ pub fn generate(
     let (mut settings, mut environment) = (BTreeMap::new(), BTreeMap::new());
     // In JSON the provider's schema decides what is a block and what an object, which HCL 1 does not say.
     let mut json = json!({ "terraform": { "backend": { &backend.0: backend.1 } } });
+    // `init` would offer to move the states in the default place to that same place.
+    if backend.0 == "local"
+        && backend.1["workspace_dir"].as_str().is_none_or(|folder| folder.trim_start_matches("./") == LOCAL_STATES)
+    {
+        json = json!({});
+    }
     for provider in &task.providers {
         environment.extend(provider.environment.iter().map(|(name, value)| (name.clone(), fill(value))));
         if provider.settings.is_object() {
@@ -155,17 +153,4 @@ pub fn relative(folder: &Path, target: &Path) -> String {
         .chain(target.components().skip(shared))
         .collect();
     format!("./{}", path.display()).replace('\\', "/").replacen("./../", "../", 1)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_witness_in_format_1_opens_and_a_newer_one_is_refused() {
-        let text = r#"{"at":{"hash":"415f8e23f2330681","sequence":6},"format":1,"id":"abc"}"#;
-        let witness = read_witness(text).unwrap();
-        assert_eq!((witness.at.sequence, write_witness(&witness).as_str()), (6, text));
-        assert!(read_witness(&text.replace(":1,", ":2,")).unwrap_err().contains("upgrade Sluice"));
-    }
 }

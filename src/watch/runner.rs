@@ -10,17 +10,21 @@ use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::config::{Condition, Source, Task};
-use super::feed::{Link, Reading};
-use super::inputs::{self, APPLIED, RELEASED};
-use super::root::{self, INPUT_FILE, Root, WITNESS};
+use super::inputs::{self, Before, Inputs};
+use super::journals::{APPLIED, RELEASED};
+use super::link::Link;
+use super::progress::{self, Progress, WITNESS};
+use super::root::{self, INPUT_FILE, Root};
 use super::terraform::{self, Terraform};
-use super::{Mode, Watcher};
-use crate::journal::{self, Witness};
+use super::{Mode, Watcher, feed};
+use crate::journal::{self, Outlook};
 use crate::services::quiescence::Wait;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(300);
-/// How often to ask for a lock that another watcher has, or whether a task in `after` has finished.
+/// A safety net under the blocking query on the locks.
+const LOCK_POLL: Duration = Duration::from_secs(15);
+/// How often to ask whether a task in `after` has finished.
 const POLL: Duration = Duration::from_millis(500);
 
 pub struct Runner<'a> {
@@ -29,7 +33,7 @@ pub struct Runner<'a> {
     link: &'a Link,
     /// Set once the folder is initialised.
     terraform: Option<Terraform>,
-    witness: Option<Witness>,
+    progress: Option<Progress>,
     /// The fingerprint of the last run, if it succeeded.
     applied: Option<String>,
     shown: Option<BTreeSet<String>>,
@@ -46,7 +50,7 @@ pub enum Ran {
 
 impl<'a> Runner<'a> {
     pub fn new(watcher: &'a Watcher, task: &'a Task, link: &'a Link) -> Self {
-        Self { watcher, task, link, terraform: None, witness: None, applied: None, shown: None }
+        Self { watcher, task, link, terraform: None, progress: None, applied: None, shown: None }
     }
 
     /// Runs at start-up, and then for each burst, until shutdown.
@@ -100,11 +104,11 @@ impl<'a> Runner<'a> {
     /// Waits for a first look at Consul and for the lock. While following, Consul's absence is waited out.
     async fn until_ready(&mut self) -> Result<(), String> {
         let (follows, name) = (self.watcher.mode == Mode::Follow, &self.task.name);
-        let mut waiting = false;
+        let (mut waiting, mut changes) = (false, self.watcher.locks.as_ref().map(|locks| locks.changes.clone()));
         loop {
-            let mut readings = self.link.reading.subscribe();
+            let mut readings = self.link.looked.subscribe();
             _ = readings.wait_for(|reading| reading.as_ref().is_some_and(|reading| reading.is_ok() || !follows)).await;
-            self.reading()?;
+            self.link.looked.borrow().clone().transpose()?;
             let Some(locks) = &self.watcher.locks else { return Ok(()) };
             let held = locks.try_hold(name).await.map_err(|error| format!("cannot take the task's lock: {error}"))?;
             self.watcher.status.update(name, |record| record.holds_lock = held);
@@ -115,12 +119,12 @@ impl<'a> Runner<'a> {
                 // What that watcher applies in the meantime is not known here.
                 (self.terraform, self.applied, self.shown) = (None, None, None);
             }
-            sleep(POLL).await;
+            if let Some(changes) = &mut changes {
+                _ = tokio::time::timeout(LOCK_POLL, changes.next()).await;
+                // Consul refuses a lock for a moment after its session has ended.
+                sleep(Duration::from_millis(20)).await;
+            }
         }
-    }
-
-    fn reading(&self) -> Result<Reading, String> {
-        self.link.reading.borrow().clone().unwrap_or_else(|| Err("Consul has not been read yet".into()))
     }
 
     pub async fn run(&mut self) -> Result<Ran, String> {
@@ -144,16 +148,10 @@ impl<'a> Runner<'a> {
         if self.terraform.is_none() {
             self.terraform = Some(self.prepare(&task.folder).await?);
         }
-        // Changes from here on belong to the next run.
-        self.link.burst.send_replace(None);
-        let (reading, journal) = (self.verified_reading().await?, watcher.journal(&task.name));
-        let mut inputs = inputs::gather(watcher, task, &reading, self.shown.as_ref()).await?;
+        let (inputs, outlook) = self.inputs().await?;
 
         if let Some(terraform) = self.terraform.as_ref().filter(|_| self.applied.as_ref() != Some(&inputs.fingerprint))
         {
-            if root::keeps_witness(task) {
-                inputs.variables[WITNESS] = root::write_witness(self.witness.insert(reading.stored.witness())).into();
-            }
             (self.applied, self.shown) = (None, Some(inputs.shown));
             let mut turn = terraform.turn().await?;
             turn.write(INPUT_FILE, &format!("{:#}\n", inputs.variables))?;
@@ -167,12 +165,12 @@ impl<'a> Runner<'a> {
                 let warning = output[start..].lines().filter(|line| !line.is_empty() && !line.starts_with(' ')).take(2);
                 tracing::warn!(task = task.name, "{}", Vec::from_iter(warning).join(": "));
             });
-            self.applied = Some(inputs.fingerprint);
+            (self.applied, self.progress) = (Some(inputs.fingerprint), inputs.progress);
             watcher.status.update(&task.name, |record| record.finished(&task.name, began, None));
         }
 
-        if task.watched().is_some() {
-            let handled = inputs.held_from.map_or(reading.stored.head.end.sequence, |held| held - 1);
+        if let Some(Outlook { journal, stored, .. }) = &outlook {
+            let handled = inputs.held_from.map_or(stored.head.end.sequence, |held| held - 1);
             for consumer in [APPLIED].into_iter().chain((!task.after.is_empty()).then_some(RELEASED)) {
                 journal.acknowledge(consumer, handled).await.map_err(|error| error.to_string())?;
             }
@@ -180,13 +178,26 @@ impl<'a> Runner<'a> {
         Ok(if inputs.held_from.is_some() { Ran::Holding } else { Ran::Fully })
     }
 
-    /// The latest look, if its journal still holds all that the task's state has seen.
-    async fn verified_reading(&self) -> Result<Reading, String> {
-        let (reading, journal) = (self.reading()?, self.watcher.journal(&self.task.name));
-        if let Some(witness) = &self.witness {
-            journal.verify(&reading.stored, witness).await.map_err(|error| self.explain(error))?;
+    /// From the latest look, if its journal still holds all that the task's state has seen.
+    async fn inputs(&self) -> Result<(Inputs, Option<Outlook>), String> {
+        let (watcher, task) = (self.watcher, self.task);
+        let mut outlook = None;
+        if let Some(tracking) = watcher.trackings.get(&task.name) {
+            let Outlook { journal, stored, .. } =
+                outlook.insert(feed::outlook(watcher, task, self.link, tracking).await?);
+            if let Some(witness) = self.progress.as_ref().and_then(Progress::witness) {
+                journal.verify(stored, &witness).await.map_err(|error| self.explain(error))?;
+            }
+        } else {
+            self.link.burst.send_replace(None);
         }
-        Ok(reading)
+        let variables = serde_json::from_slice(&std::fs::read(task.folder.join(INPUT_FILE)).unwrap_or_default());
+        let before = Before {
+            variables: &variables.unwrap_or_default(),
+            progress: self.progress.as_ref(),
+            shown: self.shown.as_ref(),
+        };
+        Ok((inputs::gather(watcher, task, outlook.as_ref(), &before).await?, outlook))
     }
 
     fn explain(&self, error: journal::Error) -> String {
@@ -202,10 +213,9 @@ impl<'a> Runner<'a> {
         self.until_ready().await?;
         let _slot = self.watcher.slots.acquire().await;
         let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
-        let (terraform, reading) = (self.prepare(folder.path()).await?, self.verified_reading().await?);
-        let mut inputs = inputs::gather(self.watcher, self.task, &reading, None).await?;
-        if root::keeps_witness(self.task) {
-            inputs.variables[WITNESS] = root::write_witness(&self.witness.clone().unwrap_or_default()).into();
+        let (terraform, (mut inputs, _)) = (self.prepare(folder.path()).await?, self.inputs().await?);
+        if let Some(kept) = self.progress.as_ref().filter(|_| inputs.progress.is_some()) {
+            inputs.variables[WITNESS] = kept.text().into();
         }
         let mut turn = terraform.turn().await?;
         turn.write(INPUT_FILE, &inputs.variables.to_string())?;
@@ -220,7 +230,7 @@ impl<'a> Runner<'a> {
         let mut backend = config.driver.backend.clone();
         let inspects = self.watcher.mode == Mode::Inspect;
         if inspects && backend.0 == "local" {
-            let states = task.folder.join(backend.1["workspace_dir"].as_str().unwrap_or("terraform.tfstate.d"));
+            let states = task.folder.join(backend.1["workspace_dir"].as_str().unwrap_or(root::LOCAL_STATES));
             backend.1["workspace_dir"] = json!(std::path::absolute(states).ok());
         }
         let (source, values) = (self.module_source(&folder)?, self.template_values().await?);
@@ -253,7 +263,7 @@ impl<'a> Runner<'a> {
             // Creating the workspace would be a write. It has no state, and nor has this backend.
             turn.init(&generate(&("local".into(), json!({})))).await?;
         }
-        self.witness = if root::keeps_witness(task) { turn.witness().await? } else { None };
+        self.progress = if progress::is_kept(task) { turn.progress().await? } else { None };
         drop(turn);
         Ok(terraform)
     }

@@ -11,8 +11,8 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::config::{Config, Driver};
-use super::root::{Root, WITNESS, read_witness};
-use crate::journal::Witness;
+use super::progress::{Progress, WITNESS};
+use super::root::Root;
 use crate::release::mirror;
 
 /// Finds the program, and checks its version if the driver names one.
@@ -169,6 +169,8 @@ impl Turn<'_> {
         // Terraform looks here by itself, so a module can use this very provider with no installation.
         mirror::install(&folder.join("terraform.d/plugins"), &Default::default()).map_err(|error| error.to_string())?;
         self.unlock_own_provider()?;
+        // `-reconfigure` does not forget the last backend if there is none now.
+        _ = fs::remove_file(folder.join(".terraform/terraform.tfstate"));
         let init = ["init", "-no-color", "-reconfigure"];
         match self.run(&init).await {
             Err(error) if error.contains("-upgrade") => self.run(&[&init[..], &["-upgrade"]].concat()).await,
@@ -187,7 +189,7 @@ impl Turn<'_> {
         self.write(LOCK, &format!("{before}{}", rest.split_once("\n}\n").map_or("", |(_, after)| after)))
     }
 
-    pub async fn witness(&self) -> Result<Option<Witness>, String> {
+    pub async fn progress(&self) -> Result<Option<Progress>, String> {
         // Not through the log: state holds secrets.
         let output = self.command(&["state", "pull"]).output().await.map_err(failed(&self.terraform.program))?;
         if !output.status.success() {
@@ -200,6 +202,6 @@ impl Turn<'_> {
             .flatten()
             .find(|resource| resource["name"] == WITNESS && resource["module"].is_null());
         let text = ours.and_then(|resource| resource["instances"][0]["attributes"]["input"]["value"].as_str());
-        text.map(read_witness).transpose()
+        text.map(Progress::parse).transpose()
     }
 }

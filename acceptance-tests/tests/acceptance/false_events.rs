@@ -251,3 +251,94 @@ fn a_mass_exit_is_refused_until_someone_raises_the_limit() {
     workspace.edit("main.tf", "max_deregistrations = 2", "max_deregistrations = 3");
     assert_eq!(applied(&workspace), ["", "a b c", "a b c"]);
 }
+
+#[test]
+fn the_limit_also_counts_departures_that_another_writer_has_recorded() {
+    let consul = Consul::start();
+    let (limited, other) =
+        (views(&consul, &format!("{WEB}\nmax_deregistrations = 1"), THREE_VIEWS), views(&consul, WEB, THREE_VIEWS));
+    ["a", "b"].iter().for_each(|id| consul.register("web", id));
+    limited.apply();
+    consul.deregister("a");
+    other.apply();
+    consul.deregister("b");
+    limited.try_apply().fails_with("raise max_deregistrations to 2");
+}
+
+/// A client agent answers from its cache of the token's policy for 30 s, while the servers filter at once.
+#[test]
+fn a_policy_that_a_client_agent_has_not_heard_of_yet_gives_no_deregistration() {
+    let server = Consul::with_acls();
+    let agent = server.client_agent(json!({ "acl": server.config["acl"] }));
+    let rules = policy_of_the_guide("service-events.md").replace("manifests", "test");
+    let (token, policy) = server.token(&rules);
+    let mut workspace = views(&agent, "regexp = \"^web$\"", THREE_VIEWS);
+    workspace.set("CONSUL_HTTP_TOKEN", &token);
+    ["a", "b", "c"].iter().for_each(|id| server.register_on("n2", json!({ "Service": "web", "ID": id })));
+    workspace.apply();
+    server.put("catalog/deregister", json!({ "Node": "n2", "ServiceID": "a" }));
+    workspace.apply();
+    for (kind, name) in [("service", "web"), ("node", "n2")] {
+        let rules = format!("{rules}\n{kind} {name:?} {{ policy = \"deny\" }}");
+        server.put(&format!("acl/policy/{policy}"), json!({ "Name": policy, "Rules": rules }));
+        workspace.try_apply().fails_with(&format!("the token may not read the {kind} {name:?}"));
+    }
+}
+
+#[test]
+fn a_services_only_instance_that_takes_another_name_is_a_deregistration() {
+    let consul = Consul::start();
+    let workspace = views(&consul, WEB, THREE_VIEWS);
+    consul.register("gone", "g");
+    consul.deregister("g");
+    consul.register("web", "a");
+    workspace.apply();
+    consul.register("other", "a");
+    assert_eq!(applied(&workspace), ["", "a", "a"]);
+}
+
+#[test]
+fn node_grace_spans_applies_and_a_consumer_holds_what_is_away() {
+    let consul = Consul::start();
+    let mut all = THREE_VIEWS.to_vec();
+    all.push(("held", "hold_until_acknowledged_by = [\"drain\"]"));
+    let workspace = views(&consul, &format!("{WEB}\nnode_grace = \"1h\""), &all);
+    consul.register("web", "a");
+    workspace.apply();
+    for _ in 0..2 {
+        consul.put("catalog/deregister", json!({ "Node": "n1" }));
+        assert_eq!((applied(&workspace), workspace.output("held")), (["", "a", ""].map(String::from), json!("a")));
+        workspace.assert_settled();
+        // As after an upgrade, the node is back before its services, and has other meta.
+        let meta = json!({ "consul-version": uuid::Uuid::new_v4().to_string() });
+        consul.put("catalog/register", json!({ "Node": "n1", "Address": "127.0.0.1", "NodeMeta": meta }));
+        workspace.assert_settled();
+        let service = json!({ "Service": "web", "ID": "a", "Port": 80 });
+        consul.put("catalog/register", json!({ "Node": "n1", "SkipNodeUpdate": true, "Service": service }));
+        assert_eq!(applied(&workspace), ONLY_A);
+    }
+    consul.put("catalog/deregister", json!({ "Node": "n1" }));
+    workspace.apply();
+    workspace.edit("main.tf", "\"1h\"", "\"1s\"");
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    assert_eq!(applied(&workspace), ["", "a", "a"]);
+}
+
+#[test]
+fn a_consumer_gets_a_service_and_the_proxy_that_followed_it_as_one_registration() {
+    let consul = Consul::start();
+    let workspace = views(&consul, WEB, &[("now", "consumer = \"c\"")]);
+    consul.register("web", "a");
+    workspace.apply();
+    let proxy = json!({ "DestinationServiceName": "web", "DestinationServiceID": "a" });
+    consul.register_on(
+        "n1",
+        json!({ "Service": "mesh", "ID": "p", "Kind": "connect-proxy", "Port": 21000, "Proxy": proxy }),
+    );
+    workspace.write(
+        "port.tf",
+        "output \"port\" { value = data.sluice_consul_service_events.now.events[0].service.connect.sidecar.port }",
+    );
+    workspace.apply();
+    assert_eq!((workspace.output("now_events"), workspace.output("port")), (json!("register a"), json!(21000)));
+}

@@ -172,7 +172,8 @@ fn watch_goes_on_from_its_folders_states_and_journals() {
     for (name, text) in entries(&stored["files"]) {
         workspace.write(name, text.as_str().unwrap());
     }
-    // The cluster must have come at least as far as the one that the journals saw.
+    // The node must be older than `b`, and the cluster as far as the one that the journals saw.
+    consul.register("other", "o");
     for tick in 0..200 {
         consul.set_key("tick", &tick.to_string());
     }

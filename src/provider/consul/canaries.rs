@@ -75,7 +75,7 @@ impl DataSource<Sluice> for Canaries {
             .iter()
             .for_each(|warning| call.report(Diagnostic::warning("An instance has a malformed Traefik tag", warning)));
 
-        let shown = instances.into_iter().filter(|instance| !config.selection.passing_only() || instance.is_passing());
+        let shown = instances.into_iter().filter(|instance| config.selection.health().admits(instance));
         let (canaries, stable): (Vec<_>, Vec<_>) = shown.partition(|instance| selector.marking.is_canary(instance));
         let renamed = canaries.iter().map(|own| Instance { name: canary::service_name(own), ..(**own).clone() }.into());
         let kv = traefik::keys(config.kv_root.text().unwrap_or("traefik").trim_end_matches('/'), &document);

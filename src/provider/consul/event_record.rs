@@ -47,7 +47,15 @@ impl Resource<Sluice> for EventRecord {
         let old = parse(&prior.checkpoint)?.journal;
         let name = parse(&plan.planned.checkpoint).map_or(old.clone(), |checkpoint| checkpoint.journal);
         let (journal, witness) = (call.provider.journal(&name)?, call.private.get::<Witness>()?);
-        match async { journal.verify(&journal.head().await?, &witness).await }.await {
+        let check = async {
+            let stored = journal.head().await?;
+            journal.verify(&stored, &witness).await?;
+            match (call.provider.limit_of(&name), parse(&plan.planned.checkpoint)) {
+                (Some(limit), Ok(planned)) => journal.check_departures(&stored, &witness, &planned, limit).await,
+                _ => Ok(()),
+            }
+        };
+        match check.await {
             Err(journal::Error::Lost(_)) if name != old => {
                 let detail = format!(
                     "{name:?} lacks the events of {old:?}, so modules will destroy or repeat what those caused. To keep them, move the journal with `journal export` and `journal import`."

@@ -2,6 +2,7 @@
 
 pub mod canaries;
 pub mod event_ack;
+mod event_options;
 pub mod event_record;
 pub mod members;
 mod selection;

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use crate::catalog::{Catalog, Patience};
+use crate::catalog::{Lookout, Patience};
 use crate::consul::Scope;
 use crate::model;
 use crate::plugin::{Attr, Call, Check, Diagnostic, Path, Result, optional, required};
 use crate::provider::config::Sluice;
 use crate::provider::duration::{DURATION, duration};
 use crate::services::canary::Marking;
+use crate::services::observation::Observation;
 use crate::services::quiescence::Wait;
-use crate::services::selector::{self, Names, Observation, Selector};
+use crate::services::selector::{self, Health, Names, Selector};
 
 model! {
     pub struct Selection {
@@ -26,9 +27,9 @@ model! {
         partition: String = optional().check(Check::NotEmpty),
         /// A Consul filter on each instance, such as `"v2" in Service.Tags`. Ceasing to match is no deregistration.
         filter: String = optional().check(Check::NotEmpty),
-        /// With `passing`, only healthy instances are in maps of what is registered now, and count for `min_instances`.
-        /// Health never causes an event. Default `"any"`.
-        health: String = optional().one_of(&["any", "passing"]),
+        /// Which instances are in maps of what is registered now, and count for `min_instances`. `not_critical` is passing
+        /// or warning. Health never causes an event. Default `"any"`.
+        health: String = optional().one_of(Health::NAMES),
         /// The tag that marks a canary, beside `traefik.consulcatalog.canary=true`. Default `"canary"`.
         canary_tag: String = optional().check(Check::NotEmpty),
         /// A meta key that marks a canary when its value is `true`.
@@ -77,8 +78,8 @@ impl Selection {
         wait.transpose().map_err(|problem| Diagnostic::invalid(Path::from("wait").attribute("max"), problem))
     }
 
-    pub fn passing_only(&self) -> bool {
-        self.health.text() == Some("passing")
+    pub fn health(&self) -> Health {
+        self.health.text().map(Health::named).unwrap_or_default()
     }
 
     pub fn selector(&self, deployment: &Deployment) -> Result<Selector> {
@@ -101,23 +102,23 @@ impl Selection {
         })
     }
 
-    pub async fn settle(&self, call: &mut Call<Sluice>, catalog: &Catalog<'_>) -> Result<Observation> {
+    pub async fn settle(&self, call: &mut Call<Sluice>, selector: &Selector) -> Result<Lookout> {
         let patience = Patience {
             wait: self.quiescence()?,
             min_instances: self.min_instances.get().unwrap_or(0) as usize,
-            passing_only: self.passing_only(),
+            health: self.health(),
             timeout: duration(&self.timeout).unwrap_or(Duration::from_secs(300)),
         };
-        let seen = catalog.settle(&patience).await.map_err(unreadable)?;
-        seen.warnings
-            .iter()
-            .for_each(|warning| call.report(Diagnostic::warning("Not every instance can be seen", warning)));
-        Ok(seen)
+        let mut lookout = Lookout::new(&call.provider.catalog()?, selector);
+        lookout.settle(&patience).await.map_err(unreadable)?;
+        for warning in lookout.warnings.values() {
+            call.report(Diagnostic::warning("Not every instance can be seen", warning));
+        }
+        Ok(lookout)
     }
 
     /// For a data source that has no journal.
     pub async fn look(&self, call: &mut Call<Sluice>, selector: &Selector) -> Result<Observation> {
-        let client = call.provider.consul()?;
-        self.settle(call, &Catalog { client: &client, selector, known: Default::default() }).await
+        Ok(self.settle(call, selector).await?.seen)
     }
 }

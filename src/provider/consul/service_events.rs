@@ -2,52 +2,37 @@
 
 use async_trait::async_trait;
 
+use super::event_options::EventOptions;
 use super::selection::{Deployment, Selection, unreadable};
-use super::service_object::{Service, ServiceMap, service_map};
-use crate::catalog::Catalog;
-use crate::journal::format;
-use crate::journal::{self, preview::Question};
+use super::service_object::{Ports, Service, ServiceMap, ports, service_map};
+use crate::journal::{self, Question, Rules, format};
 use crate::model;
-use crate::plugin::{Attr, Call, Check, DataSource, Diagnostic, Packed, Result, computed, optional, required};
+use crate::plugin::{
+    Attr, Call, Check, DataSource, Declared, Diagnostic, Model, Packed, Result, computed, optional, required,
+};
 use crate::provider::config::Sluice;
-use crate::provider::duration::{DURATION, duration};
-use crate::services::entry::Kind;
-use crate::services::history::{Event, Granularity};
-use crate::services::view::View;
+use crate::services::history::Event;
 
 pub const NAME: Check = Check::Text(format::check_name);
 
 model! {
     pub struct ServiceEvents {
         /// The journal's name; it is kept in KV under `sluice/journals/NAME/`. Data sources that share one must have
-        /// the same selector.
+        /// the same selector and `node_grace`.
         journal: String = required().check(NAME),
-        /// What `services` holds: every registration so far, frozen as first seen, or every deregistration so far, as
-        /// last seen. Unset: what is registered now.
-        event: String = optional().one_of(&["register", "deregister"]),
-        /// With `service`, an element is a service: its first instance in, its last instance out. Default `"instance"`.
-        granularity: String = optional().one_of(&["instance", "service"]),
-        /// One element for an instance, however often it registers again.
-        once: bool = optional(),
-        /// With `skip`, what was registered before the journal began is no registration. Default `"include"`.
-        initial: String = optional().one_of(&["include", "skip"]),
-        /// An element leaves the map this long after its instance has left, and modules then destroy what they made for
-        /// it. Unset: never.
-        retain: String = optional().check(DURATION),
-        /// Holds back a new instance until the journal has known it this long. A later apply then shows it.
-        min_age: String = optional().check(DURATION),
-        /// Fails, and records nothing, if more instances than this have left since the last record.
-        max_deregistrations: i64 = optional().check(Check::Between(0, i64::MAX)),
         /// Fills `events` with what this consumer has not acknowledged.
         consumer: String = optional().check(NAME),
         /// With `event` unset, an instance that left stays in `services` until these consumers have acknowledged that.
         hold_until_acknowledged_by: Vec<Attr<String>> = optional().check(NAME),
         /// The `services` variable of a CTS module. A second registration of an instance has `#2` after its key.
         services: ServiceMap = computed(),
+        /// For each key of `services` whose instance has named ports (Consul 1.22 and later), those ports by name.
+        ports: Ports = computed(),
         /// What `consumer` has not acknowledged, in order. `event`, `granularity`, `once` and `initial` apply.
         events: Vec<Unacknowledged> = computed(),
         /// For `sluice_consul_event_record` and `sluice_consul_event_ack`.
         checkpoint: String = computed(),
+        ..options: Declared<EventOptions>,
         ..selection: Selection,
         ..deployment: Deployment,
     }
@@ -85,25 +70,11 @@ pub fn journal_error(name: &str) -> impl Fn(journal::Error) -> Diagnostic {
 }
 
 impl ServiceEvents {
-    fn question(&self) -> Question {
-        let view = View {
-            event: self.event.text().map(|event| if event == "register" { Kind::Register } else { Kind::Deregister }),
-            granularity: if self.granularity.text() == Some("service") {
-                Granularity::Service
-            } else {
-                Granularity::Instance
-            },
-            once: self.once.get().unwrap_or(false),
-            skip_initial: self.initial.text() == Some("skip"),
-            passing_only: self.selection.passing_only(),
-            retain: duration(&self.retain).map(|retain| retain.as_secs()),
-            // Times are whole seconds, so one more makes sure that the full age has passed.
-            min_age: duration(&self.min_age)
-                .filter(|age| !age.is_zero())
-                .map_or(0, |age| age.as_secs_f64().ceil() as u64 + 1),
-        };
+    fn question(&self) -> Result<Question> {
+        let mut options = EventOptions::read(&self.options)?;
+        options.view.health = self.selection.health();
         let hold_for = self.hold_until_acknowledged_by.get().unwrap_or_default().iter().filter_map(Attr::get).collect();
-        Question { view, consumer: self.consumer.get(), hold_for }
+        Ok(Question { options, consumer: self.consumer.get(), hold_for })
     }
 }
 
@@ -116,12 +87,13 @@ impl DataSource<Sluice> for ServiceEvents {
     type Model = Self;
 
     fn validate(config: &Self) -> Vec<Diagnostic> {
+        let options = EventOptions::read(&config.options).unwrap_or_default();
         let holds = config.hold_until_acknowledged_by.known().is_some_and(|consumers| !consumers.is_empty());
         let problem = "applies only to the map of what is registered now; remove it, or remove event";
-        let stray = (holds && config.event.known().is_some())
-            .then(|| Diagnostic::invalid("hold_until_acknowledged_by", problem));
+        let stray =
+            (holds && options.view.event.is_some()).then(|| Diagnostic::invalid("hold_until_acknowledged_by", problem));
         let mut found = Vec::from_iter(config.selection.validate().into_iter().chain(stray));
-        if config.retain.known().is_some() && config.event.is_null() {
+        if options.view.retain.is_some() && options.view.event.is_none() && !config.options.has_unknown() {
             let detail = "It applies only to a map of registrations or deregistrations. Set event, or remove retain.";
             found.push(Diagnostic::warning("retain has no effect", detail).at("retain"));
         }
@@ -131,35 +103,37 @@ impl DataSource<Sluice> for ServiceEvents {
     async fn read(call: &mut Call<Sluice>, config: Self) -> Result<Self> {
         let (name, selector) =
             (config.journal.get().unwrap_or_default(), config.selection.selector(&config.deployment)?);
-        if !call.provider.claim_journal(&name, selector.signature()) {
-            return Err(Diagnostic::invalid(
+        let (question, failed) = (config.question()?, journal_error(&name));
+        let signature = format!("{} {}", selector.signature(), question.options.node_grace);
+        let limit = question.options.max_deregistrations;
+        let shared = call.provider.share_journal(call.provider.journal(&name)?, signature, limit).ok_or_else(|| {
+            Diagnostic::invalid(
                 "journal",
-                "is also read with another selector; give each selector a journal of its own",
+                "is also read with another selector or node_grace; give each selector a journal of its own",
+            )
+        })?;
+
+        // The journal is not held while this data source waits, so it is loaded again afterwards.
+        shared.tracker.lock().await.load().await.map_err(&failed)?;
+        let mut lookout = config.selection.settle(call, &selector).await?;
+        let mut tracker = shared.tracker.lock().await;
+        tracker.load().await.map_err(&failed)?;
+        let keeps_away = question.options.view.event.is_some() || !question.hold_for.is_empty();
+        let rules = Rules { options: &question.options, keeps_away, now: journal::now() };
+        let findings = tracker.find(&mut lookout, &rules).await.map_err(|error| match error {
+            journal::Error::Catalog(error) => unreadable(error),
+            error => failed(error),
+        })?;
+        let outlook = tracker.outlook(lookout.seen, findings.changes, question.needs_history(), rules.now).await;
+        drop(tracker);
+        let preview = outlook.map_err(&failed)?.preview(&question).await.map_err(&failed)?;
+
+        if !findings.left_out.is_empty() {
+            call.report(Diagnostic::warning(
+                "Some instances are too large for the journal",
+                findings.left_out.join("\n"),
             ));
         }
-        let (client, journal, failed) = (call.provider.consul()?, call.provider.journal(&name)?, journal_error(&name));
-        let catalog = |loaded: &journal::Loaded| Catalog {
-            client: &client,
-            selector: &selector,
-            known: loaded.known.service_names().map(String::from).collect(),
-        };
-
-        // The look must be newer than the journal, or an instance that another writer just recorded would seem gone.
-        let mut loaded = journal.load().await.map_err(&failed)?;
-        let mut seen = config.selection.settle(call, &catalog(&loaded)).await?;
-        if journal.head().await.map_err(&failed)? != loaded.stored {
-            loaded = journal.load().await.map_err(&failed)?;
-            seen = catalog(&loaded).look().await.map_err(unreadable)?;
-        }
-        let limit = config.max_deregistrations.get().map(|limit| limit as usize);
-        let (changes, left_out) = loaded.changes(&seen, &selector, limit, false).map_err(&failed)?;
-        if !left_out.is_empty() {
-            call.report(Diagnostic::warning("Some instances are too large for the journal", left_out.join("\n")));
-        }
-        catalog(&loaded).confirm(&changes, &loaded.known).await.map_err(unreadable)?;
-
-        let preview =
-            journal.preview(loaded, &seen, changes, &config.question(), journal::now()).await.map_err(&failed)?;
         if let Some(first) = preview.too_young.first() {
             let detail = format!(
                 "{} new instance(s), such as {first}, are younger than min_age. Apply again later.",
@@ -168,6 +142,7 @@ impl DataSource<Sluice> for ServiceEvents {
             call.report(Diagnostic::warning("Some instances are held back", detail).at("min_age"));
         }
         Ok(Self {
+            ports: ports(&preview.services),
             services: service_map(preview.services),
             events: Attr::Known(preview.events.into_iter().map(Unacknowledged::from).collect()),
             checkpoint: preview.checkpoint.to_string().into(),

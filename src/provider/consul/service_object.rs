@@ -8,6 +8,14 @@ use crate::services::instance::Services;
 
 pub type ServiceMap = BTreeMap<String, Packed<Service>>;
 
+pub type Ports = BTreeMap<String, BTreeMap<String, i64>>;
+
+/// Beside `services` and not in it, as modules declare the type of its elements.
+pub fn ports(services: &Services) -> Attr<Ports> {
+    let named = services.iter().filter(|(_, instance)| !instance.ports.is_empty());
+    Attr::Known(named.map(|(key, instance)| (key.clone(), instance.ports.clone())).collect())
+}
+
 pub fn service_map(services: Services) -> Attr<ServiceMap> {
     Attr::Known(services.into_iter().map(|(key, instance)| (key, Packed::new(&instance.object()))).collect())
 }

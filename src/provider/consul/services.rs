@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::selection::{Deployment, Selection};
-use super::service_object::{ServiceMap, service_map};
+use super::service_object::{Ports, ServiceMap, ports, service_map};
 use crate::model;
 use crate::plugin::{Call, DataSource, Diagnostic, Result, computed};
 use crate::provider::config::Sluice;
@@ -14,6 +14,8 @@ model! {
     pub struct ConsulServices {
         /// What is registered now, by `id.node[.namespace].datacenter`: the `services` variable of a CTS module.
         services: ServiceMap = computed(),
+        /// For each key of `services` whose instance has named ports (Consul 1.22 and later), those ports by name.
+        ports: Ports = computed(),
         ..selection: Selection,
         ..deployment: Deployment,
     }
@@ -32,10 +34,8 @@ impl DataSource<Sluice> for ConsulServices {
 
     async fn read(call: &mut Call<Sluice>, config: Self) -> Result<Self> {
         let seen = config.selection.look(call, &config.selection.selector(&config.deployment)?).await?;
-        let view = View { passing_only: config.selection.passing_only(), ..View::default() };
+        let view = View { health: config.selection.health(), ..View::default() };
         let services = view.current(&seen, &Known::default(), Vec::new(), 0);
-        // Each instance is then freed as it is encoded.
-        drop(seen);
-        Ok(Self { services: service_map(services), ..config })
+        Ok(Self { ports: ports(&services), services: service_map(services), ..config })
     }
 }

@@ -51,7 +51,7 @@ impl Block {
     }
 
     /// The last value of `key`. The error of `convert` continues a sentence that starts with the key.
-    pub fn take<T>(&mut self, key: &str, convert: impl Fn(&Node) -> Read<T>) -> Read<Option<T>> {
+    pub fn take<T>(&mut self, key: &str, convert: impl FnOnce(&Node) -> Read<T>) -> Read<Option<T>> {
         self.all(key)
             .pop()
             .map(|item| convert(&item.value).map_err(|problem| item.at.error(format!("{key} {problem}"))))
@@ -59,7 +59,7 @@ impl Block {
     }
 
     /// As in CTS, an empty string is the same as none.
-    pub fn parsed<T>(&mut self, key: &str, parse: impl Fn(&str) -> Read<T>) -> Read<Option<T>> {
+    pub fn parsed<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Read<T>) -> Read<Option<T>> {
         let convert = |node: &Node| text(node).and_then(|text| (!text.is_empty()).then(|| parse(&text)).transpose());
         Ok(self.take(key, convert)?.flatten())
     }

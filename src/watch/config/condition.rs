@@ -1,6 +1,7 @@
 //! What makes a task run, and what its module is given.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
@@ -10,10 +11,12 @@ use super::block::{Block, Read};
 use super::syntax::Place;
 use crate::consul::{Scope, is_addressable};
 use crate::services::canary::Marking;
-use crate::services::entry::Kind;
-use crate::services::history::Granularity;
-use crate::services::selector::{self, Names, Selector};
+use crate::services::options::{OPTIONS, Options, at_least};
+use crate::services::selector::{self, Health, Names, Selector};
 use crate::services::view::View;
+
+/// Long enough for a client agent to restart.
+const NODE_GRACE: Duration = Duration::from_secs(60);
 
 type Meta = BTreeMap<String, String>;
 
@@ -28,8 +31,9 @@ pub enum Condition {
 #[derive(Clone)]
 pub struct Services {
     pub selector: Selector,
-    pub view: View,
-    pub max_deregistrations: Option<usize>,
+    pub options: Options,
+    /// Whether the module also gets `service_ports`.
+    pub include_ports: bool,
     /// `cts_user_defined_meta` for every service, and for some by name.
     pub meta: Meta,
     pub meta_by_name: BTreeMap<String, Meta>,
@@ -127,11 +131,12 @@ pub fn read_keys(block: &mut Block) -> Read<Keys> {
 
 /// CTS shows only passing instances, unless the filter itself is about health.
 fn services(selector: Selector, meta: Meta) -> Services {
-    let passing_only = !selector.filter.as_ref().is_some_and(|filter| filter.contains("Checks.Status"));
+    let filters_health = selector.filter.as_ref().is_some_and(|filter| filter.contains("Checks.Status"));
+    let view = View { health: if filters_health { Health::Any } else { Health::Passing }, ..View::default() };
     Services {
         selector,
-        view: View { passing_only, ..View::default() },
-        max_deregistrations: None,
+        options: Options { view, node_grace: at_least(NODE_GRACE), max_deregistrations: None },
+        include_ports: false,
         meta,
         meta_by_name: BTreeMap::new(),
     }
@@ -152,24 +157,17 @@ pub fn read_services(block: &mut Block) -> Read<Services> {
         marking: Marking { tag: block.text("canary_tag")?, meta_key: block.text("canary_meta_key")? },
     };
     let mut services = services(selector, block.map("cts_user_defined_meta")?);
-    services.view.passing_only =
-        block.choice("health", &[("passing", true), ("any", false)])?.unwrap_or(services.view.passing_only);
+    let healths = Vec::from_iter(Health::NAMES.iter().map(|name| (*name, Health::named(name))));
+    services.options.view.health = block.choice("health", &healths)?.unwrap_or(services.options.view.health);
+    services.include_ports = block.flag("include_ports")?.unwrap_or(false);
     Ok(services)
 }
 
 fn read_events(block: &mut Block, services: &mut Services) -> Read<()> {
-    services.view = View {
-        event: block.choice("event", &[("register", Kind::Register), ("deregister", Kind::Deregister)])?,
-        granularity: block
-            .choice("granularity", &[("instance", Granularity::Instance), ("service", Granularity::Service)])?
-            .unwrap_or_default(),
-        once: block.flag("once")?.unwrap_or(false),
-        skip_initial: block.choice("initial", &[("include", false), ("skip", true)])?.unwrap_or(false),
-        retain: block.duration("retain")?.map(|retain| retain.as_secs()),
-        ..services.view.clone()
-    };
-    services.max_deregistrations = block.number("max_deregistrations")?;
-    let View { event, once, skip_initial, retain, .. } = services.view;
+    for option in OPTIONS {
+        block.parsed(option.name, |text| option.set(&mut services.options, text))?;
+    }
+    let View { event, once, skip_initial, retain, .. } = services.options.view;
     if event.is_none() && (once || skip_initial || retain.is_some()) {
         return Err(block.at.error("once, initial and retain need event; set it, or remove them"));
     }

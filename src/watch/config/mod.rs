@@ -30,6 +30,8 @@ pub struct Config {
     pub working_dir: PathBuf,
     pub max_concurrent_tasks: usize,
     pub consul: Settings,
+    /// The most connections that blocking queries on services may hold.
+    pub max_connections: usize,
     /// Where in KV Terraform's state and the locks are.
     pub kv_path: String,
     pub driver: Driver,
@@ -78,7 +80,9 @@ fn read(mut top: Block) -> Read<Config> {
         let level = if text.eq_ignore_ascii_case("err") { Ok(Level::ERROR) } else { text.parse() };
         level.map_err(|_| format!("is {text:?}; it must be TRACE, DEBUG, INFO, WARN or ERR"))
     };
-    let (consul, kv_path) = read_consul(top.merged("consul")?)?;
+    let mut consul = top.merged("consul")?;
+    let max_connections = consul.number("max_connections")?.unwrap_or(consul::DEFAULT_CONNECTIONS);
+    let (consul, kv_path) = read_consul(consul)?;
     let (driver, old_working_dir) = read_driver(&mut top, &kv_path)?;
     let working_dir =
         PathBuf::from(top.text("working_dir")?.or(old_working_dir).unwrap_or_else(|| "sync-tasks".into()));
@@ -101,6 +105,7 @@ fn read(mut top: Block) -> Read<Config> {
             .map_or(4, |limit| limit.get().into()),
         working_dir,
         consul,
+        max_connections,
         kv_path,
         driver,
         tasks: Vec::new(),

@@ -71,7 +71,7 @@ impl Task {
     }
 
     fn sees_removals(&self) -> bool {
-        self.watched().is_some_and(|services| services.view.event != Some(Kind::Register))
+        self.watched().is_some_and(|services| services.options.view.event != Some(Kind::Register))
     }
 }
 
@@ -83,7 +83,7 @@ impl fmt::Display for Task {
                     Names::Listed(names) => names.join(", "),
                     Names::Matching(pattern) => format!("/{pattern}/"),
                 };
-                format!("{} of {names}", services.view.event.map_or("any change".into(), Kind::name))
+                format!("{} of {names}", services.options.view.event.map_or("any change".into(), Kind::name))
             }
             Condition::CatalogServices(list) => format!("services that match /{}/", list.regexp),
             Condition::ConsulKv(keys) => format!("the key {}", keys.path),

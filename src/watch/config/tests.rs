@@ -26,7 +26,7 @@ fn the_defaults_are_those_of_cts() {
         config.driver.backend,
         ("consul".into(), json!({ "path": "consul-terraform-sync/terraform", "gzip": true }))
     );
-    assert!(config.tasks[0].watched().unwrap().view.passing_only);
+    assert_eq!(config.tasks[0].watched().unwrap().options.view.health, crate::services::selector::Health::Passing);
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn json_says_the_same_as_hcl() {
     let text = r#"{"task": [{"name": "t", "module": "./m", "condition": {"services": {"names": ["web"], "event": "register"}}}]}"#;
     let config = parse(text).unwrap();
     assert_eq!(config.tasks[0].to_string(), "t: ./m on register of web");
-    assert_eq!(config.tasks[0].watched().unwrap().view.event, Some(Kind::Register));
+    assert_eq!(config.tasks[0].watched().unwrap().options.view.event, Some(Kind::Register));
 }
 
 #[test]

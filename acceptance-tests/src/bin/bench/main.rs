@@ -1,5 +1,6 @@
 //! Measures Sluice beside its peers, in turn and on the same servers. `docs/performance.md` has the method. Linux only.
 
+mod busy;
 mod catalog;
 mod job;
 mod measure;
@@ -8,7 +9,7 @@ mod watch;
 use acceptance_tests::tools::{sluice, tool};
 use measure::{Bound, row};
 
-const BENCHMARKS: [(&str, fn()); 8] = [
+const BENCHMARKS: [(&str, fn()); 11] = [
     ("job-plan", job::plan),
     ("downtime", job::downtime),
     ("catalog-plan", catalog::plan),
@@ -16,6 +17,9 @@ const BENCHMARKS: [(&str, fn()); 8] = [
     ("journal-growth", catalog::journal_growth),
     ("watch-latency", watch::latency),
     ("watch-idle", watch::idle),
+    ("busy", busy::thousand),
+    ("busy-plain", busy::without_tls),
+    ("busy-growth", busy::growth),
     ("size", size),
 ];
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use acceptance_tests::consul::Consul;
-use acceptance_tests::process::{cpu_seconds, memory_kib};
+use acceptance_tests::process::{cpu_seconds, memory_kib, sockets};
 use acceptance_tests::watcher::Watcher;
 use acceptance_tests::workspace::Workspace;
 
@@ -47,16 +47,13 @@ pub fn idle() {
     const SPAN: Duration = Duration::from_secs(330);
     let (watcher, _workspace, _consul) = watching(1000, "");
     let pid = watcher.process.id();
-    let (before, mut memory, mut sockets) = (cpu_seconds(pid).unwrap(), 0, 0);
+    let (before, mut memory, mut most_sockets) = (cpu_seconds(pid).unwrap(), 0, 0);
     for _ in 0..SPAN.as_secs() {
-        let open = std::fs::read_dir(format!("/proc/{pid}/fd"))
-            .unwrap()
-            .filter_map(|entry| entry.ok()?.path().read_link().ok());
-        sockets = sockets.max(open.filter(|target| target.to_string_lossy().starts_with("socket:")).count());
+        most_sockets = most_sockets.max(sockets(pid));
         memory = memory.max(memory_kib(pid, "VmRSS").unwrap());
         std::thread::sleep(Duration::from_secs(1));
     }
     row("MiB at most", memory as f64 / 1024.0, Bound::AtMost(30.0));
     row("% of a core", (cpu_seconds(pid).unwrap() - before) / SPAN.as_secs_f64() * 100.0, Bound::AtMost(1.0));
-    row("sockets at most", sockets as f64, Bound::AtMost(200.0));
+    row("sockets at most", most_sockets as f64, Bound::AtMost(200.0));
 }

@@ -1,0 +1,100 @@
+//! The options that say which events a module is given. The data source and `watch` both take them from this table.
+
+use std::time::Duration;
+
+use super::entry::Kind;
+use super::history::Granularity;
+use super::view::View;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub view: View,
+    /// In seconds.
+    pub node_grace: u64,
+    pub max_deregistrations: Option<usize>,
+}
+
+/// What an option takes, and how to store it.
+pub enum Form {
+    Choice(&'static [&'static str], fn(&mut Options, &str)),
+    Flag(fn(&mut Options, bool)),
+    Duration(fn(&mut Options, Duration)),
+    Count(fn(&mut Options, usize)),
+}
+
+pub struct EventOption {
+    pub name: &'static str,
+    pub doc: &'static str,
+    pub form: Form,
+}
+
+pub const OPTIONS: &[EventOption] = &[
+    EventOption {
+        name: "event",
+        doc: "What `services` holds: every registration so far, frozen as first seen, or every deregistration so far, as \
+              last seen. Unset: what is registered now.",
+        form: Form::Choice(&["register", "deregister"], |options, event| {
+            options.view.event = Some(if event == "register" { Kind::Register } else { Kind::Deregister });
+        }),
+    },
+    EventOption {
+        name: "granularity",
+        doc: "With `service`, an element is a service: its first instance in, its last instance out. Default `\"instance\"`.",
+        form: Form::Choice(&["instance", "service"], |options, unit| {
+            options.view.granularity = if unit == "service" { Granularity::Service } else { Granularity::Instance };
+        }),
+    },
+    EventOption {
+        name: "once",
+        doc: "One element for an instance, however often it registers again.",
+        form: Form::Flag(|options, once| options.view.once = once),
+    },
+    EventOption {
+        name: "initial",
+        doc: "With `skip`, what was registered before the journal began is no registration. Default `\"include\"`.",
+        form: Form::Choice(&["include", "skip"], |options, initial| options.view.skip_initial = initial == "skip"),
+    },
+    EventOption {
+        name: "retain",
+        doc: "An element leaves the map this long after its instance has left, and modules then destroy what they made for \
+              it. Unset: never.",
+        form: Form::Duration(|options, retain| options.view.retain = Some(retain.as_secs())),
+    },
+    EventOption {
+        name: "min_age",
+        doc: "Holds back a new instance until the journal has known it this long. A later apply then shows it.",
+        form: Form::Duration(|options, age| options.view.min_age = at_least(age)),
+    },
+    EventOption {
+        name: "node_grace",
+        doc: "When a whole node leaves the catalog, as a client agent does while it restarts, its instances count as \
+              deregistered only after this long, in a later apply. Default `\"0s\"`.",
+        form: Form::Duration(|options, grace| options.node_grace = at_least(grace)),
+    },
+    EventOption {
+        name: "max_deregistrations",
+        doc: "Fails, and records nothing, if one apply would act on more departures than this.",
+        form: Form::Count(|options, limit| options.max_deregistrations = Some(limit)),
+    },
+];
+
+/// The journal's times are whole seconds, so one more makes sure that all of `span` has passed.
+pub fn at_least(span: Duration) -> u64 {
+    if span.is_zero() { 0 } else { span.as_secs_f64().ceil() as u64 + 1 }
+}
+
+impl EventOption {
+    /// The error continues a sentence that starts with the option's name.
+    pub fn set(&self, options: &mut Options, text: &str) -> Result<(), String> {
+        match self.form {
+            Form::Choice(choices, store) if choices.contains(&text) => store(options, text),
+            Form::Choice(choices, _) => return Err(format!("is {text:?}; it must be one of {choices:?}")),
+            Form::Flag(store) => store(options, crate::text::flag(text).ok_or("must be true or false")?),
+            Form::Duration(store) => store(options, crate::text::duration(text)?),
+            Form::Count(store) => {
+                store(options, text.parse().map_err(|_| format!("is {text}; it must be a whole number, 0 or more"))?);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,43 @@
+//! Which journal is a task's.
+//!
+//! It is `task.NAME`, unless watchers with another `kv_path` have a task of that name and were first. Then it is
+//! `task.NAME.HASH`, with a hash of the `kv_path`.
+
+use std::sync::Arc;
+
+use super::lock::lock_key;
+use crate::consul::{Client, Scope};
+use crate::journal::{self, Error, Journal};
+use crate::text::digest;
+
+/// In a task's journal: the task has succeeded for all entries up to here.
+pub const APPLIED: &str = "applied";
+/// In a task's journal: no deregistration up to here is held by `after` any more.
+pub const RELEASED: &str = "released";
+
+/// Without `may_write`, a journal that would be claimed or copied is returned as it is.
+pub async fn journal_of(client: &Client, kv_path: &str, task: &str, may_write: bool) -> Result<Journal, Error> {
+    let open = |name: String| Journal::new(Arc::new(client.clone()), &name).owned_by(kv_path);
+    let (plain, apart) = (open(format!("task.{task}")), open(format!("task.{task}.{}", digest(kv_path, 8))));
+    if apart.head().await?.exists() {
+        return Ok(apart);
+    }
+    let stored = plain.head().await?;
+    if !stored.exists() || stored.head.owner == kv_path {
+        return Ok(plain);
+    }
+
+    // Release 0.1.0 named no owner, and nor does an import. But each task that has run has left its lock's key.
+    let has_run = !client.read(&Scope::default(), &lock_key(kv_path, task), false).await?.is_empty();
+    let is_imported = stored.head.origin.index == 0;
+    if stored.head.owner.is_empty() && (has_run || is_imported || plain.acknowledged(APPLIED).await? == 0) {
+        return if !may_write || plain.claim(stored).await? { Ok(plain) } else { Err(Error::Busy) };
+    }
+    if has_run && !may_write {
+        return Ok(plain);
+    } else if has_run {
+        // Both tasks have used it, and both states depend on its entries.
+        apart.import(&plain.export().await?, false, journal::now()).await?;
+    }
+    Ok(apart)
+}
