@@ -187,8 +187,9 @@ impl Queries {
             let answer = self.client.await_change(&self.scope, &subject, index, LIST_WAIT.min(self.longest_wait)).await;
             match answer.and_then(|answer| Ok((answer.names()?, answer.index()))) {
                 Ok((names, now)) => {
-                    // A long list is costly for Consul to make, so it is asked for less often.
-                    let spacing = SPACING + Duration::from_micros(10) * names.len() as u32;
+                    // A long list is costly for Consul to make: 10 ms more for 1,000 names, and 1 s for 10,000.
+                    let spacing =
+                        SPACING + Duration::from_micros((names.len() as u64).pow(2) / 100).min(2 * AFTER_AN_ERROR);
                     self.take_in(names.into_iter().collect(), now);
                     index = now;
                     sleep_until(began + spacing).await;

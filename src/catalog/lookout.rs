@@ -171,6 +171,14 @@ impl Lookout {
         }
     }
 
+    pub fn into_seen(self) -> Observation {
+        // The catalog has the other reference.
+        if Arc::strong_count(&self.shelf) == 2 {
+            self.shelf.lighten();
+        }
+        self.seen
+    }
+
     pub async fn fates(&self, absences: &[Absence], since: Instant) -> Result<Vec<Fate>, Error> {
         Ok(self.shelf.fates(absences, since).await?)
     }

@@ -17,6 +17,9 @@ use crate::services::departure::{Absence, Fate};
 /// Reads are kept at least this long.
 const KEPT: Duration = Duration::from_secs(60);
 
+/// When nobody looks any more, readings with more instances than this in all are let go.
+const MOST_KEPT: usize = 5000;
+
 /// A value, and when the read that gave it began.
 pub type Dated<T> = (Arc<T>, Instant);
 type Slot<T> = Arc<tokio::sync::Mutex<Option<Dated<T>>>>;
@@ -89,6 +92,15 @@ impl Shelf {
             readable: Slots::default(),
             fates: Default::default(),
             nodes: Mutex::default(),
+        }
+    }
+
+    /// Frees the readings if they are large. A caller that keeps the instances can then free each as it is done with it.
+    pub fn lighten(&self) {
+        let (slots, _) = &mut *self.readings.slots.locked();
+        let size = |slot: &Slot<Reading>| Some(slot.try_lock().ok()?.as_ref()?.0.instances.len());
+        if slots.values().filter_map(size).sum::<usize>() > MOST_KEPT {
+            slots.clear();
         }
     }
 

@@ -119,6 +119,6 @@ impl Selection {
 
     /// For a data source that has no journal.
     pub async fn look(&self, call: &mut Call<Sluice>, selector: &Selector) -> Result<Observation> {
-        Ok(self.settle(call, selector).await?.seen)
+        Ok(self.settle(call, selector).await?.into_seen())
     }
 }

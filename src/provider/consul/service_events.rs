@@ -124,7 +124,7 @@ impl DataSource<Sluice> for ServiceEvents {
             journal::Error::Catalog(error) => unreadable(error),
             error => failed(error),
         })?;
-        let outlook = tracker.outlook(lookout.seen, findings.changes, question.needs_history(), rules.now).await;
+        let outlook = tracker.outlook(lookout.into_seen(), findings.changes, question.needs_history(), rules.now).await;
         drop(tracker);
         let preview = outlook.map_err(&failed)?.preview(&question).await.map_err(&failed)?;
 

@@ -36,6 +36,8 @@ impl DataSource<Sluice> for ConsulServices {
         let seen = config.selection.look(call, &config.selection.selector(&config.deployment)?).await?;
         let view = View { health: config.selection.health(), ..View::default() };
         let services = view.current(&seen, &Known::default(), Vec::new(), 0);
+        // Each instance is then freed as it is encoded.
+        drop(seen);
         Ok(Self { ports: ports(&services), services: service_map(services), ..config })
     }
 }
