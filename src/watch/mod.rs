@@ -6,17 +6,11 @@
 mod api;
 pub mod config;
 mod feed;
-mod hidden;
-mod inputs;
-mod journals;
 mod link;
-mod lock;
-mod progress;
-mod root;
-mod runner;
 mod status;
+mod store;
+mod task;
 mod terraform;
-mod tracking;
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -24,15 +18,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use config::{Condition, Config, Task};
+use feed::tracking::Tracking;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use link::Link;
-use lock::Locks;
-use runner::{Ran, Runner};
 use status::Status;
+use store::locks::Locks;
+use task::driver::{Ran, Runner};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
-use tracking::Tracking;
 
 use crate::catalog::Catalog;
 use crate::consul::{self, Subject};

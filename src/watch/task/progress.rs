@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::config::Task;
 use crate::journal::Witness;
 use crate::services::entry::{Kind, Position};
 use crate::services::instance::Instance;
 use crate::text::digest;
+use crate::watch::config::Task;
 
 /// The resource that keeps it, and that resource's variable.
 pub const WITNESS: &str = "sluice_journal";

@@ -2,17 +2,19 @@
 //!
 //! A feed never waits for a task. That is why a service that comes and goes during a long apply is not missed.
 
+pub mod tracking;
+
 use std::time::Duration;
 
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::config::{Condition, Task};
-use super::link::Link;
-use super::tracking::Tracking;
-use super::{Mode, Watcher, inputs};
 use crate::consul::Pulse;
 use crate::journal::{Error, Outlook};
+use crate::watch::config::{Condition, Task};
+use crate::watch::feed::tracking::Tracking;
+use crate::watch::link::Link;
+use crate::watch::{Mode, Watcher, task::inputs};
 
 /// A safety net under the blocking queries on keys and on the list of services.
 const REREAD: Duration = Duration::from_secs(300);

@@ -9,16 +9,16 @@ use std::time::{Duration, SystemTime};
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::config::{Condition, Source, Task};
-use super::inputs::{self, Before, Inputs};
-use super::journals::{APPLIED, RELEASED};
-use super::link::Link;
-use super::progress::{self, Progress, WITNESS};
-use super::root::{self, INPUT_FILE, Root};
-use super::terraform::{self, Terraform};
-use super::{Mode, Watcher, feed};
 use crate::journal::{self, Outlook};
 use crate::services::quiescence::Wait;
+use crate::watch::config::{Condition, Source, Task};
+use crate::watch::link::Link;
+use crate::watch::store::journals::{APPLIED, RELEASED};
+use crate::watch::task::inputs::{self, Before, Inputs};
+use crate::watch::task::progress::{self, Progress, WITNESS};
+use crate::watch::terraform::root::{self, INPUT_FILE, Root};
+use crate::watch::terraform::{self, Terraform};
+use crate::watch::{Mode, Watcher, feed};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(300);

@@ -5,10 +5,10 @@
 use futures::future::try_join_all;
 use serde_json::Value;
 
-use super::config::{Keys, ServiceList};
 use crate::catalog::{Error, Lookout};
 use crate::consul::{Client, Place, Resource};
 use crate::services::departure::{Absence, Fate};
+use crate::watch::config::{Keys, ServiceList};
 
 fn lost<'a>(before: &'a Value, now: &'a Value) -> impl Iterator<Item = (&'a String, &'a Value)> {
     before.as_object().into_iter().flatten().filter(|(name, _)| now.get(name).is_none())

@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use super::lock::lock_key;
 use crate::consul::{Client, Scope};
 use crate::journal::{self, Error, Journal};
 use crate::text::digest;
+use crate::watch::store::locks::lock_key;
 
 /// In a task's journal: the task has succeeded for all entries up to here.
 pub const APPLIED: &str = "applied";

@@ -1,5 +1,7 @@
 //! Runs `terraform` or `tofu` in a task's folder. No shell is involved.
 
+pub mod root;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{Read, Seek, Write};
@@ -10,10 +12,10 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::process::Command;
 
-use super::config::{Config, Driver};
-use super::progress::{Progress, WITNESS};
-use super::root::Root;
 use crate::release::mirror;
+use crate::watch::config::{Config, Driver};
+use crate::watch::task::progress::{Progress, WITNESS};
+use crate::watch::terraform::root::Root;
 
 /// Finds the program, and checks its version if the driver names one.
 pub async fn locate(driver: &Driver) -> Result<PathBuf, String> {

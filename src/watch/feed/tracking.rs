@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::config::{Services, Task};
-use super::journals::journal_of;
 use crate::catalog::{Catalog, Lookout, Replaced};
 use crate::journal::{self, Error, Outlook, Rules, Tracker, Witness};
 use crate::services::entry::{Change, Kind};
 use crate::services::instance::Instance;
 use crate::services::options::Options;
+use crate::watch::config::{Services, Task};
+use crate::watch::store::journals::journal_of;
 
 pub struct Tracking {
     pub lookout: Lookout,

@@ -8,9 +8,9 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::config::{Condition, Driver, Source, TEMPLATE, Task};
-use super::progress::{WITNESS, is_kept};
 use crate::hcl_text::{Hcl, block, body};
+use crate::watch::config::{Condition, Driver, Source, TEMPLATE, Task};
+use crate::watch::task::progress::{WITNESS, is_kept};
 
 pub const INPUT_FILE: &str = "inputs.auto.tfvars.json";
 

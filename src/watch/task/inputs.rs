@@ -5,10 +5,6 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::config::{Condition, Keys, ServiceList, Services, Task};
-use super::journals::{APPLIED, RELEASED};
-use super::progress::{self, Progress, WITNESS, mark};
-use super::{Watcher, hidden};
 use crate::catalog::Lookout;
 use crate::journal::{Error, Outlook};
 use crate::services::diff::check_limit;
@@ -16,6 +12,10 @@ use crate::services::entry::{Entry, Kind, Known};
 use crate::services::instance::{self, Instance};
 use crate::services::view::{View, departed};
 use crate::text::digest;
+use crate::watch::config::{Condition, Keys, ServiceList, Services, Task};
+use crate::watch::store::journals::{APPLIED, RELEASED};
+use crate::watch::task::progress::{self, Progress, WITNESS, mark};
+use crate::watch::{Watcher, task::hidden};
 
 #[derive(Default)]
 pub struct Inputs {

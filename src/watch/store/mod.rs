@@ -1,0 +1,4 @@
+//! What watchers keep in Consul.
+
+pub mod journals;
+pub mod locks;
