@@ -24,7 +24,7 @@ pub const fn setting(name: &'static str, kind: Kind, variables: &'static [&'stat
 }
 
 /// Resolved values. Has no `Debug`, because it holds secrets.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Settings {
     values: BTreeMap<&'static str, String>,
     /// Those that did not come from the environment.

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::follower::Follower;
 use super::shelf::Shelf;
-use crate::consul::{Client, Lanes, Scope};
+use crate::consul::{Client, Lanes, Pulses, Scope};
 use crate::locked::Locked;
 
 pub struct Catalog {
     pub client: Client,
+    pub pulses: Pulses,
     lanes: Arc<Lanes>,
     longest_wait: Duration,
     shelves: Mutex<BTreeMap<Scope, Arc<Shelf>>>,
@@ -21,7 +22,14 @@ impl Catalog {
     /// Consul counts a blocking query's connection until it ends, so a short-lived process gives a short `longest_wait`.
     pub fn new(client: Client, max_connections: usize, longest_wait: Duration) -> Self {
         let lanes = Arc::new(Lanes::new(client.clone(), max_connections));
-        Self { client, lanes, longest_wait, shelves: Mutex::default(), followers: Mutex::default() }
+        Self {
+            client,
+            pulses: Pulses::default(),
+            lanes,
+            longest_wait,
+            shelves: Mutex::default(),
+            followers: Mutex::default(),
+        }
     }
 
     pub(super) fn shelf(&self, scope: &Scope) -> Arc<Shelf> {

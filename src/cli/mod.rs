@@ -5,6 +5,7 @@ mod jobs;
 mod journal;
 mod output;
 mod publish;
+mod task;
 mod watch;
 
 use std::path::PathBuf;
@@ -33,7 +34,10 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run the tasks of a Consul-Terraform-Sync configuration as services come and go
+    #[command(visible_alias = "start")]
     Watch(watch::Options),
+    /// See and steer the tasks of a running watcher
+    Task(task::Options),
     /// See, back up, move and cut event journals
     Journal(journal::Options),
     /// List Stream Analytics jobs, and start those that a killed apply left stopped
@@ -66,6 +70,7 @@ pub async fn run() -> Outcome {
     let bare = std::env::args_os().len() == 1;
     match Arguments::parse_from(spelled.chain(bare.then(|| "--help".into()))).command {
         Command::Watch(options) => watch::run(options).await,
+        Command::Task(options) => task::run(options).await,
         Command::Journal(options) => journal::run(options).await,
         Command::Jobs(options) => jobs::run(options).await,
         Command::Migrate { file, job } => {

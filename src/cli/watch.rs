@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use sluice::watch::{self, Mode, config};
-use tokio_util::sync::CancellationToken;
+use sluice::watch::{self, Command, Signals, config};
+use tokio::sync::mpsc;
 use tracing_subscriber::prelude::*;
 
 use super::output::Outcome;
@@ -23,6 +23,9 @@ pub struct Options {
     /// Show each task's plan, and write nothing
     #[arg(long, conflicts_with = "validate")]
     inspect: bool,
+    /// Show only this task's plan; may be repeated
+    #[arg(long, value_name = "TASK", conflicts_with_all = ["once", "validate"])]
+    inspect_task: Vec<String>,
     /// Only read the configuration, and list its tasks
     #[arg(long)]
     validate: bool,
@@ -32,7 +35,8 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Outcome {
-    let config = config::load(&options.config_dir, &options.config_file)?;
+    let files = config::Files { folders: options.config_dir, files: options.config_file };
+    let config = config::load(&files)?;
     if options.validate {
         return super::print(&String::from_iter(config.tasks.iter().map(|task| format!("{task}\n"))));
     }
@@ -41,29 +45,40 @@ pub async fn run(options: Options) -> Outcome {
     let lines = if options.log_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(filter).init();
 
-    let shutdown = CancellationToken::new();
-    let (signal, trigger) = (termination()?, shutdown.clone());
-    tokio::spawn(async move {
-        signal.await;
-        trigger.cancel();
-    });
-    let mode = match (options.once, options.inspect) {
-        (true, _) => Mode::Once,
-        (_, true) => Mode::Inspect,
-        _ => Mode::Follow,
-    };
-    Ok(watch::run(config, mode, shutdown).await?)
+    let (signals, commands) = (Signals::default(), mpsc::channel(16));
+    if options.inspect || !options.inspect_task.is_empty() {
+        // A plan has nothing to finish.
+        listen(Signals { shutdown: signals.interrupt.clone(), ..signals.clone() }, commands.0)?;
+        return Ok(watch::inspect(&config, &options.inspect_task, &signals, |plan| _ = super::print(plan)).await?);
+    }
+    listen(signals.clone(), commands.0.clone())?;
+    Ok(watch::run((files, config), !options.once, commands, signals).await?)
 }
 
-fn termination() -> std::io::Result<impl Future<Output = ()>> {
+/// The first SIGTERM or Ctrl-C shuts down, and the second interrupts. SIGHUP reloads.
+fn listen(signals: Signals, commands: mpsc::Sender<Command>) -> std::io::Result<()> {
     #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    let (mut terminate, mut interrupt, mut hangup) = {
+        use tokio::signal::unix::{SignalKind, signal};
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?)
+    };
     #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
+    let (mut terminate, mut interrupt, mut hangup) = {
+        use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_shutdown};
+        (ctrl_shutdown()?, ctrl_c()?, ctrl_break()?)
+    };
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+                _ = hangup.recv() => {
+                    _ = commands.try_send(Command::Reload);
+                    continue;
+                }
+            }
+            if signals.shutdown.is_cancelled() { &signals.interrupt } else { &signals.shutdown }.cancel();
         }
-    })
+    });
+    Ok(())
 }

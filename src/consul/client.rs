@@ -100,6 +100,10 @@ impl Client {
         })
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     /// This client with connections of its own.
     pub(super) fn apart(&self, protocol: fn(ClientBuilder) -> ClientBuilder) -> Result<Self, Error> {
         Ok(Self { http: pool(&self.settings, protocol)?.0, ..self.clone() })

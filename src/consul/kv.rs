@@ -22,6 +22,8 @@ pub enum Operation {
     Set(String, Vec<u8>),
     /// Sets the key if it still has this index; 0 means that it must not exist.
     Swap(String, Vec<u8>, u64),
+    /// Deletes the key if it still has this index.
+    Delete(String, u64),
     DeleteTree(String),
 }
 
@@ -33,6 +35,7 @@ impl Operation {
             Self::Swap(key, value, index) => {
                 json!({ "Verb": "cas", "Key": key, "Value": BASE64_STANDARD.encode(value), "Index": index })
             }
+            Self::Delete(key, index) => json!({ "Verb": "delete-cas", "Key": key, "Index": index }),
             Self::DeleteTree(prefix) => json!({ "Verb": "delete-tree", "Key": prefix }),
         };
         for (name, value) in [("Namespace", &scope.namespace), ("Partition", &scope.partition)] {

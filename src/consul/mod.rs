@@ -17,4 +17,4 @@ pub use connection::SETTINGS;
 pub use kv::{Operation, Pair};
 pub use lanes::{DEFAULT_CONNECTIONS, Lanes, POLLS_A_SECOND};
 pub use lookup::{Found, Place, Resource};
-pub use pulse::Pulse;
+pub use pulse::{Pulse, Pulses};

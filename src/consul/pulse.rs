@@ -2,7 +2,8 @@
 //!
 //! A pulse also beats when it starts, when Consul goes and when it comes back, so no change falls in a gap.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -11,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::blocking::Subject;
 use super::client::{Client, Scope};
+use crate::locked::Locked;
 
 const WAIT: Duration = Duration::from_secs(120);
 /// Keeps a busy cluster from turning a blocking query into a tight loop.
@@ -19,7 +21,7 @@ const SPACING: Duration = Duration::from_millis(20);
 #[derive(Clone)]
 pub struct Pulse {
     beats: watch::Receiver<Instant>,
-    _query: Arc<AbortOnDropHandle<()>>,
+    query: Arc<AbortOnDropHandle<()>>,
 }
 
 impl Pulse {
@@ -32,11 +34,28 @@ impl Pulse {
     }
 }
 
+/// One query for each subject, however many listen.
+#[derive(Default)]
+pub struct Pulses(Mutex<BTreeMap<(Scope, Subject), Unheld>>);
+
+type Unheld = (watch::Receiver<Instant>, Weak<AbortOnDropHandle<()>>);
+
+impl Pulses {
+    pub fn get(&self, client: &Client, scope: &Scope, subject: Subject) -> Pulse {
+        let (key, mut all) = ((scope.clone(), subject.clone()), self.0.locked());
+        let running =
+            all.get(&key).and_then(|(beats, query)| Some(Pulse { beats: beats.clone(), query: query.upgrade()? }));
+        let pulse = running.unwrap_or_else(|| client.pulse(scope, subject));
+        all.insert(key, (pulse.beats.clone(), Arc::downgrade(&pulse.query)));
+        pulse
+    }
+}
+
 impl Client {
     pub fn pulse(&self, scope: &Scope, subject: Subject) -> Pulse {
         let (sender, beats) = watch::channel(Instant::now());
         let query = tokio::spawn(self.clone().beat(scope.clone(), subject, sender));
-        Pulse { beats, _query: Arc::new(AbortOnDropHandle::new(query)) }
+        Pulse { beats, query: Arc::new(AbortOnDropHandle::new(query)) }
     }
 
     async fn beat(self, scope: Scope, subject: Subject, beats: watch::Sender<Instant>) {

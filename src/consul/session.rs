@@ -29,6 +29,10 @@ impl Client {
         self.send(self.put(&format!("session/destroy/{id}")), &[]).await.map(drop)
     }
 
+    pub async fn release(&self, key: &str, session: &str) -> Result<(), Error> {
+        self.send(self.put(&format!("kv/{key}")).query(&[("release", session)]), &[]).await.map(drop)
+    }
+
     /// True if the session holds the lock now, also if it did before.
     pub async fn acquire(&self, key: &str, session: &str) -> Result<bool, Error> {
         self.send_now(self.put(&format!("kv/{key}")).query(&[("acquire", session)]), &[]).await?.json()

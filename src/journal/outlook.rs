@@ -43,6 +43,8 @@ pub struct Question {
     pub consumer: Option<String>,
     /// Consumers that must have acknowledged a deregistration before the instance leaves the unfiltered map.
     pub hold_for: Vec<String>,
+    /// Keys to leave out.
+    pub skip: BTreeSet<String>,
 }
 
 impl Question {
@@ -70,7 +72,14 @@ impl Outlook {
 
     /// The deregistrations after `sequence`.
     pub async fn departures(&self, sequence: u64) -> Result<Vec<Entry>, Error> {
-        let is_wanted = |entry: &&Entry| entry.at.sequence > sequence && entry.change.kind == Kind::Deregister;
+        let mut entries = self.entries(sequence).await?;
+        entries.retain(|entry| entry.change.kind == Kind::Deregister);
+        Ok(entries)
+    }
+
+    /// The entries after `sequence`, pending ones included.
+    pub async fn entries(&self, sequence: u64) -> Result<Vec<Entry>, Error> {
+        let is_wanted = |entry: &&Entry| entry.at.sequence > sequence;
         let read;
         let recorded = match &self.history {
             Some(history) => &history.entries,
@@ -106,12 +115,15 @@ impl Outlook {
             Some(released) => Some(self.departures(released).await?),
             None => None,
         };
-        let (events, limit) = match &question.consumer {
+        let (mut events, limit) = match &question.consumer {
             Some(consumer) => {
                 view.unacknowledged(&self.events(view), self.journal.acknowledged(consumer).await?, self.now)
             }
             None => (Vec::new(), None),
         };
+        let mut services = self.services(view, held.as_deref());
+        services.retain(|key, _| !question.skip.contains(key));
+        events.retain(|event| !question.skip.contains(&event.key));
         let departures = events.iter().filter(|event| event.kind == Kind::Deregister);
         check_limit(question.options.max_deregistrations, departures.map(|event| event.key.clone()))?;
 
@@ -125,7 +137,7 @@ impl Outlook {
         };
         let young = self.known.all().filter(|known| view.is_young(known.since, self.now));
         Ok(Preview {
-            services: self.services(view, held.as_deref()),
+            services,
             events,
             checkpoint: Checkpoint {
                 journal: self.journal.name.clone(),

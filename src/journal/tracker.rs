@@ -74,6 +74,8 @@ pub struct Findings {
     pub changes: Vec<Change>,
     /// A line on each instance that the journal cannot hold.
     pub left_out: Vec<String>,
+    /// Set if more have left than `max_deregistrations` allows. The changes must then not be recorded.
+    pub refusal: Option<Refusal>,
 }
 
 /// A journal in memory, and what is yet to be compared with it.
@@ -158,7 +160,7 @@ impl Tracker {
                 now: rules.now,
             };
             match self.compare(&comparison, &services, source).await {
-                Ok(Round::Settled(changes)) => return finish(changes, known.in_doubt, rules),
+                Ok(Round::Settled(changes)) => return Ok(finish(changes, known.in_doubt, rules)),
                 Ok(Round::Again(names, problem)) => {
                     let now = Instant::now();
                     names.iter().for_each(|(name, since)| source.want(name, since.unwrap_or(now)));
@@ -302,10 +304,11 @@ enum Round {
 }
 
 /// Leaves out what the journal cannot hold, and holds the rest against the limit.
-fn finish(changes: Vec<Change>, in_doubt: bool, rules: &Rules<'_>) -> Result<Findings, Error> {
+fn finish(changes: Vec<Change>, in_doubt: bool, rules: &Rules<'_>) -> Findings {
     let counts = |change: &&Change| change.kind == Kind::Deregister || (change.away && !rules.keeps_away);
-    check_limit(rules.options.max_deregistrations, changes.iter().filter(counts).map(|change| change.instance.key()))?;
-    let mut findings = Findings::default();
+    let keys = changes.iter().filter(counts).map(|change| change.instance.key());
+    let mut findings =
+        Findings { refusal: check_limit(rules.options.max_deregistrations, keys).err(), ..Findings::default() };
     for change in changes {
         // Any other change carries an instance that the journal has already.
         let is_new = matches!(change.kind, Kind::Register | Kind::Update);
@@ -317,5 +320,5 @@ fn finish(changes: Vec<Change>, in_doubt: bool, rules: &Rules<'_>) -> Result<Fin
         }
     }
     findings.changes.extend(in_doubt.then(|| Change::new(Kind::Trust, &Arc::default())));
-    Ok(findings)
+    findings
 }

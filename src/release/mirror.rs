@@ -88,7 +88,9 @@ fn write(path: &Path, bytes: impl AsRef<[u8]>) -> io::Result<()> {
 
 /// Puts this very program into the unpacked mirror `root`.
 pub fn install(root: &Path, source: &Source) -> io::Result<PathBuf> {
-    let (program, platform) = (env::current_exe()?, platform());
+    // After an upgrade has replaced the file, Linux still has the running program here.
+    let program = Some(env::current_exe()?).filter(|path| path.exists()).unwrap_or_else(|| "/proc/self/exe".into());
+    let platform = platform();
     let package = source.folder(root).join(VERSION).join(&platform);
     let target = package.join(source.executable(VERSION, &platform));
     // A running Terraform hashes every file of the package, so it must never meet a draft there.

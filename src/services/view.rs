@@ -27,6 +27,15 @@ pub struct View {
     pub min_age: u64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Age {
+    /// `min_age` holds it back.
+    TooYoung,
+    Ripe,
+    /// Its instance left more than `retain` ago.
+    Expired,
+}
+
 impl View {
     pub fn is_young(&self, since: u64, now: u64) -> bool {
         self.min_age > 0 && now.saturating_sub(since) < self.min_age
@@ -62,16 +71,32 @@ impl View {
         event.kind == Kind::Register && self.is_young(event.time, now)
     }
 
-    /// Every registration, or every deregistration. An element goes `retain` after its instance has left.
-    pub fn elements(&self, events: &[Event], now: u64) -> Services {
-        let expired = |event: &&Event| {
+    /// Every registration, or every deregistration, with its age.
+    pub fn aged<'a>(&'a self, events: &'a [Event], now: u64) -> impl Iterator<Item = (&'a Event, Age)> {
+        let is_over = |event: &&Event| {
             event.kind == Kind::Deregister && self.retain.is_some_and(|retain| event.time + retain <= now)
         };
-        let expired: BTreeSet<_> = events.iter().filter(expired).map(|event| &event.key).collect();
-        let kept = events
-            .iter()
-            .filter(|event| self.counts(event) && !self.waits(event, now) && !expired.contains(&event.key));
-        kept.map(|event| (event.key.clone(), event.instance.clone())).collect()
+        let expired: BTreeSet<_> = events.iter().filter(is_over).map(|event| &event.key).collect();
+        events.iter().filter(|event| self.counts(event)).map(move |event| match expired.contains(&event.key) {
+            true => (event, Age::Expired),
+            false if self.waits(event, now) => (event, Age::TooYoung),
+            false => (event, Age::Ripe),
+        })
+    }
+
+    pub fn elements(&self, events: &[Event], now: u64) -> Services {
+        let ripe = self.aged(events, now).filter(|(_, age)| *age == Age::Ripe);
+        ripe.map(|(event, _)| (event.key.clone(), event.instance.clone())).collect()
+    }
+
+    /// The next time at which `retain` or `min_age` changes the map.
+    pub fn next_change(&self, events: &[Event], known: &Known, now: u64) -> Option<u64> {
+        let of_event = |event: &Event| match event.kind {
+            Kind::Deregister => Some(event.time + self.retain?),
+            _ => (self.min_age > 0).then_some(event.time + self.min_age),
+        };
+        let ripening = known.all().filter(|_| self.min_age > 0).map(|tracked| tracked.since + self.min_age);
+        events.iter().filter_map(of_event).chain(ripening).filter(|time| *time > now).min()
     }
 
     /// The events after `acknowledged`. If one is held back the list ends there, and the second value is the last

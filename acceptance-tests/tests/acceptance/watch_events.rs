@@ -64,9 +64,7 @@ fn the_limit_counts_all_departures_that_one_apply_would_act_on() {
         std::thread::sleep(Duration::from_millis(300));
     }
     eventually("both refuse or act", || {
-        ["now", "went"]
-            .iter()
-            .all(|task| watcher.successes(task) + watcher.metric("runs_total", task, ",result=\"failure\"") > 1)
+        ["now", "went"].iter().all(|task| watcher.successes(task) + watcher.metric("awaiting_approval", task, "") > 1)
     });
     assert_eq!((logged(&workspace, "now", "destroyed"), logged(&workspace, "went", "created")), (vec![], vec![]));
     watcher.await_log("raise max_deregistrations to 6");

@@ -1,6 +1,6 @@
 mod model;
 mod store;
-mod world;
+pub(crate) mod world;
 
 use self::world::{World, options};
 use super::admin::Export;
@@ -48,7 +48,7 @@ async fn an_acknowledgement_does_not_cover_what_min_age_holds_back() {
     let question = Question {
         options: options(View { min_age: 50, ..View::default() }),
         consumer: Some("c".into()),
-        hold_for: Vec::new(),
+        ..Question::default()
     };
     let preview = story().await.ask(&question).await.unwrap();
     assert_eq!((preview.events.len(), preview.checkpoint.delivered, preview.checkpoint.end.sequence), (5, 5, 6));

@@ -55,6 +55,7 @@ impl Store for Memory {
                     let pair = Pair { key: key.clone(), value, index: keys.index, session: None };
                     keys.pairs.insert(key, pair);
                 }
+                Operation::Delete(key, _) => _ = keys.pairs.remove(&key),
                 Operation::DeleteTree(prefix) => keys.pairs.retain(|key, _| !key.starts_with(&prefix)),
             }
         }

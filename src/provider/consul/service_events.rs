@@ -24,6 +24,9 @@ model! {
         consumer: String = optional().check(NAME),
         /// With `event` unset, an instance that left stays in `services` until these consumers have acknowledged that.
         hold_until_acknowledged_by: Vec<Attr<String>> = optional().check(NAME),
+        /// Keys that are left out of `services` and `events`: the way past an element that a module cannot take. A module
+        /// destroys what it has made for them.
+        skip: Vec<Attr<String>> = optional(),
         /// The `services` variable of a CTS module. A second registration of an instance has `#2` after its key.
         services: ServiceMap = computed(),
         /// For each key of `services` whose instance has named ports (Consul 1.22 and later), those ports by name.
@@ -74,7 +77,8 @@ impl ServiceEvents {
         let mut options = EventOptions::read(&self.options)?;
         options.view.health = self.selection.health();
         let hold_for = self.hold_until_acknowledged_by.get().unwrap_or_default().iter().filter_map(Attr::get).collect();
-        Ok(Question { options, consumer: self.consumer.get(), hold_for })
+        let skip = self.skip.get().unwrap_or_default().iter().filter_map(Attr::get).collect();
+        Ok(Question { options, consumer: self.consumer.get(), hold_for, skip })
     }
 }
 
@@ -124,6 +128,9 @@ impl DataSource<Sluice> for ServiceEvents {
             journal::Error::Catalog(error) => unreadable(error),
             error => failed(error),
         })?;
+        if let Some(refusal) = findings.refusal {
+            return Err(failed(refusal.into()));
+        }
         let outlook = tracker.outlook(lookout.into_seen(), findings.changes, question.needs_history(), rules.now).await;
         drop(tracker);
         let preview = outlook.map_err(&failed)?.preview(&question).await.map_err(&failed)?;

@@ -22,7 +22,6 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("license", "Sluice needs no licence; remove it"),
     ("license_path", "Sluice needs no licence; remove it"),
     ("syslog", "logs go to standard error; remove it"),
-    ("tls", "the API is plain HTTP on loopback; remove it"),
     ("kv_namespace", "it is not supported; set CONSUL_NAMESPACE in the watcher's environment"),
     ("transport", "connections are not tunable; remove it"),
     ("service_registration", "Sluice does not register itself; remove it, or set enabled = false"),

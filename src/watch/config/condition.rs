@@ -6,6 +6,7 @@ use std::time::Duration;
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};
 use regex_lite::Regex;
+use serde_json::Value;
 
 use super::block::{Block, Read};
 use super::syntax::Place;
@@ -20,7 +21,7 @@ const NODE_GRACE: Duration = Duration::from_secs(60);
 
 type Meta = BTreeMap<String, String>;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Condition {
     Services(Box<Services>),
     CatalogServices(ServiceList),
@@ -28,25 +29,28 @@ pub enum Condition {
     Schedule(Box<Cron>),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Services {
     pub selector: Selector,
     pub options: Options,
     /// Whether the module also gets `service_ports`.
     pub include_ports: bool,
+    pub min_instances: usize,
+    /// The settings that CTS lacks, as they were given.
+    pub extras: BTreeMap<String, Value>,
     /// `cts_user_defined_meta` for every service, and for some by name.
     pub meta: Meta,
     pub meta_by_name: BTreeMap<String, Meta>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct ServiceList {
     pub regexp: Regex,
     pub scope: Scope,
     pub node_meta: Meta,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Keys {
     pub path: String,
     pub recurse: bool,
@@ -137,12 +141,15 @@ fn services(selector: Selector, meta: Meta) -> Services {
         selector,
         options: Options { view, node_grace: at_least(NODE_GRACE), max_deregistrations: None },
         include_ports: false,
+        min_instances: 0,
+        extras: BTreeMap::new(),
         meta,
         meta_by_name: BTreeMap::new(),
     }
 }
 
 pub fn read_services(block: &mut Block) -> Read<Services> {
+    let extras = extras(block);
     let listed = block.list("names", selector::check_service_name)?;
     let names = match read_regexp(block)? {
         Some(pattern) if listed.is_empty() => Names::Matching(pattern),
@@ -160,10 +167,19 @@ pub fn read_services(block: &mut Block) -> Read<Services> {
     let healths = Vec::from_iter(Health::NAMES.iter().map(|name| (*name, Health::named(name))));
     services.options.view.health = block.choice("health", &healths)?.unwrap_or(services.options.view.health);
     services.include_ports = block.flag("include_ports")?.unwrap_or(false);
-    Ok(services)
+    Ok(Services { extras, ..services })
+}
+
+fn extras(block: &Block) -> BTreeMap<String, Value> {
+    const OTHERS: [&str; 7] =
+        ["partition", "deployment", "canary_tag", "canary_meta_key", "health", "include_ports", "min_instances"];
+    let is_extra = |key: &str| OTHERS.contains(&key) || OPTIONS.iter().any(|option| option.name == key);
+    block.items.iter().filter(|item| is_extra(&item.key)).map(|item| (item.key.clone(), item.value.to_json())).collect()
 }
 
 fn read_events(block: &mut Block, services: &mut Services) -> Read<()> {
+    services.extras.extend(extras(block));
+    services.min_instances = block.number("min_instances")?.unwrap_or(0);
     for option in OPTIONS {
         block.parsed(option.name, |text| option.set(&mut services.options, text))?;
     }
@@ -177,7 +193,7 @@ fn read_events(block: &mut Block, services: &mut Services) -> Read<()> {
 pub fn read_service_block(mut block: Block) -> Read<ServiceBlock> {
     let name = block.required("name")?;
     block.text("description")?;
-    let tag = block.text("tag")?.map(|tag| format!("{} in Service.Tags", serde_json::Value::from(tag)));
+    let tag = block.text("tag")?.map(|tag| format!("{} in Service.Tags", Value::from(tag)));
     let filter = [block.text("filter")?, tag].into_iter().flatten().reduce(|a, b| format!("({a}) and {b}"));
     let service = ServiceBlock {
         id: block.text("id")?.unwrap_or(name.clone()),

@@ -1,21 +1,26 @@
 //! Consul-Terraform-Sync's configuration, with its defaults and its older spellings.
 
+mod api;
 mod block;
 mod condition;
 mod provider;
+mod representation;
 mod syntax;
 mod task;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use api::{Api, Tls};
 use block::{Block, Read};
 pub use condition::{Condition, Keys, ServiceList, Services};
 pub use provider::{Provider, Source, TEMPLATE};
+pub use representation::{definition_in, without_credentials};
 use serde_json::{Value, json};
 use syntax::{Node, Place};
-pub use task::Task;
+pub use task::{Approval, Isolation, Task, check_name, check_together};
 use tracing::Level;
 
 use crate::consul;
@@ -26,7 +31,7 @@ pub struct Config {
     /// Names this watcher in Consul's list of sessions.
     pub id: String,
     pub log_level: Level,
-    pub port: u16,
+    pub api: Api,
     pub working_dir: PathBuf,
     pub max_concurrent_tasks: usize,
     pub consul: Settings,
@@ -34,10 +39,20 @@ pub struct Config {
     pub max_connections: usize,
     /// Where in KV Terraform's state and the locks are.
     pub kv_path: String,
-    pub driver: Driver,
+    pub driver: Arc<Driver>,
     pub tasks: Vec<Task>,
+    /// What a task that is made later inherits.
+    shared: task::Shared,
 }
 
+/// Where a configuration is read from.
+#[derive(Clone, Default)]
+pub struct Files {
+    pub folders: Vec<PathBuf>,
+    pub files: Vec<PathBuf>,
+}
+
+#[derive(Debug)]
 pub struct Driver {
     /// The program, or its folder.
     pub path: Option<PathBuf>,
@@ -50,7 +65,7 @@ pub struct Driver {
     pub required_providers: BTreeMap<String, Value>,
 }
 
-pub fn load(folders: &[PathBuf], files: &[PathBuf]) -> Read<Config> {
+pub fn load(Files { folders, files }: &Files) -> Read<Config> {
     let mut paths = Vec::new();
     for folder in folders {
         let listing =
@@ -86,7 +101,9 @@ fn read(mut top: Block) -> Read<Config> {
     let (driver, old_working_dir) = read_driver(&mut top, &kv_path)?;
     let working_dir =
         PathBuf::from(top.text("working_dir")?.or(old_working_dir).unwrap_or_else(|| "sync-tasks".into()));
+    let driver = Arc::new(driver);
     let shared = task::Shared {
+        driver: driver.clone(),
         working_dir: working_dir.clone(),
         buffer: read_buffer(
             top.merged("buffer_period")?,
@@ -99,7 +116,7 @@ fn read(mut top: Block) -> Read<Config> {
     let config = Config {
         id: top.text("id")?.unwrap_or_else(|| "sluice watch".into()),
         log_level: top.parsed("log_level", level)?.unwrap_or(Level::INFO),
-        port: top.number("port")?.unwrap_or(8558),
+        api: api::read(&mut top, &working_dir)?,
         max_concurrent_tasks: top
             .number::<std::num::NonZeroU16>("max_concurrent_tasks")?
             .map_or(4, |limit| limit.get().into()),
@@ -109,9 +126,10 @@ fn read(mut top: Block) -> Read<Config> {
         kv_path,
         driver,
         tasks: Vec::new(),
+        shared,
     };
     top.finish()?;
-    Ok(Config { tasks: task::read_all(tasks, &shared)?, ..config })
+    Ok(Config { tasks: task::read_all(tasks, &config.shared)?, ..config })
 }
 
 fn read_buffer(mut block: Block, inherited: Wait) -> Read<Wait> {

@@ -14,7 +14,7 @@ pub static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"\{\{-?\s*(env|key)\s+(?:"([^"]+)"|`([^`]+)`)\s*-?\}\}"#).expect("the pattern is valid")
 });
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
     Variable(String),
     Key(String),
@@ -27,7 +27,7 @@ impl From<&Captures<'_>> for Source {
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Provider {
     pub name: String,
     pub alias: Option<String>,

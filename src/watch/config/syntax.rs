@@ -17,7 +17,8 @@ pub struct Place {
 
 impl Place {
     pub fn error(&self, problem: impl std::fmt::Display) -> String {
-        format!("{}:{}: {problem}", self.file, self.line)
+        // What came through the API is in no file.
+        if self.file.is_empty() { problem.to_string() } else { format!("{}:{}: {problem}", self.file, self.line) }
     }
 }
 

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use hcl::eval::Evaluate;
 use serde_json::Value;
 
+use super::Driver;
 use super::block::{Block, Read};
 use super::condition::{self, Condition, Keys, ServiceBlock, Services};
 use super::provider::Provider;
@@ -30,8 +33,34 @@ const RESERVED: [&str; 10] = [
     "lifecycle",
 ];
 
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Isolation {
+    /// All elements share the task's state.
+    #[default]
+    Task,
+    /// Each new element gets a state of its own.
+    Element,
+}
+
+/// Which plans wait for `task approve`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Approval {
+    #[default]
+    Never,
+    Destroy,
+    Always,
+}
+
+/// Its `Debug` form holds secrets, and is only for [`Self::signature`].
+#[derive(Clone, Debug)]
 pub struct Task {
     pub name: String,
+    /// The name of its workspace, its journal and its lock. It is `name` unless the task was renamed.
+    pub stored_as: String,
+    pub driver: Arc<Driver>,
+    pub isolation: Isolation,
+    pub approval: Approval,
+    pub timeout: Option<Duration>,
     pub description: String,
     pub enabled: bool,
     pub module: String,
@@ -51,6 +80,7 @@ pub struct Task {
 }
 
 pub struct Shared {
+    pub driver: Arc<Driver>,
     pub working_dir: PathBuf,
     pub buffer: Wait,
     pub providers: Vec<Provider>,
@@ -61,6 +91,20 @@ impl Task {
     /// The condition, if it is about service instances. Only such a task has a journal.
     pub fn watched(&self) -> Option<&Services> {
         if let Condition::Services(services) = &self.condition { Some(services) } else { None }
+    }
+
+    pub fn event(&self) -> Option<Kind> {
+        self.watched()?.options.view.event
+    }
+
+    /// A map that must never shrink needs its journal to be the same one, and a limit needs something to count from.
+    pub fn keeps_progress(&self) -> bool {
+        self.event().is_some() || self.watched().is_some_and(|services| services.options.max_deregistrations.is_some())
+    }
+
+    /// Equal for two tasks that do the same, wherever they stand in the files and whether or not they are enabled.
+    pub fn signature(&self) -> String {
+        crate::text::digest(format!("{:?}", Self { enabled: true, at: Place::default(), ..self.clone() }), 32)
     }
 
     pub fn service_names(&self) -> Vec<String> {
@@ -93,7 +137,7 @@ impl fmt::Display for Task {
     }
 }
 
-fn identifier(name: &str) -> Read<()> {
+pub fn check_name(name: &str) -> Read<()> {
     let valid = is_identifier(name) && name.len() <= 100;
     valid
         .then_some(())
@@ -102,6 +146,10 @@ fn identifier(name: &str) -> Read<()> {
 
 pub fn read_all(blocks: Vec<Block>, shared: &Shared) -> Read<Vec<Task>> {
     let tasks: Vec<_> = blocks.into_iter().map(|block| read(block, shared)).collect::<Read<_>>()?;
+    check_together(&tasks).map(|()| tasks)
+}
+
+pub fn check_together(tasks: &[Task]) -> Read<()> {
     for (index, task) in tasks.iter().enumerate() {
         if let Some(other) = tasks[..index]
             .iter()
@@ -112,9 +160,9 @@ pub fn read_all(blocks: Vec<Block>, shared: &Shared) -> Read<Vec<Task>> {
                 other.name
             )));
         }
-        check_after(task, &tasks).map_err(|problem| task.at.error(format!("after {problem}")))?;
+        check_after(task, tasks).map_err(|problem| task.at.error(format!("after {problem}")))?;
     }
-    if tasks.is_empty() { Err("the configuration has no task".into()) } else { Ok(tasks) }
+    Ok(())
 }
 
 fn check_after(task: &Task, tasks: &[Task]) -> Read<()> {
@@ -124,11 +172,8 @@ fn check_after(task: &Task, tasks: &[Task]) -> Read<()> {
     let mut ahead: Vec<_> = task.after.iter().collect();
     let mut next = 0;
     while let Some(name) = ahead.get(next) {
-        let other = tasks
-            .iter()
-            .find(|other| other.name == **name && other.sees_removals() && (other.enabled || !task.enabled));
-        let other = other
-            .ok_or_else(|| format!("names {name:?}, which is not an enabled task that runs on deregistrations"))?;
+        let other = tasks.iter().find(|other| other.name == **name && other.sees_removals());
+        let other = other.ok_or_else(|| format!("names {name:?}, which is not a task that runs on deregistrations"))?;
         if other.name == task.name {
             return Err("leads back to this task, which would wait for ever".into());
         }
@@ -138,12 +183,12 @@ fn check_after(task: &Task, tasks: &[Task]) -> Read<()> {
     Ok(())
 }
 
-fn read(mut block: Block, shared: &Shared) -> Read<Task> {
+pub(super) fn read(mut block: Block, shared: &Shared) -> Read<Task> {
     block.rename("source", "module");
     block.rename("source_input", "module_input");
     let at = block.at.clone();
     let name = block
-        .parsed("name", |name| identifier(name).map(|()| name.to_string()))?
+        .parsed("name", |name| check_name(name).map(|()| name.to_string()))?
         .ok_or_else(|| at.error("task needs name"))?;
     let named = condition::named_services(&block.list("services", check_service_name)?, &shared.services, &at)?;
 
@@ -203,7 +248,19 @@ fn read(mut block: Block, shared: &Shared) -> Read<Task> {
         providers: providers(&block.list("providers", |_| Ok(()))?, &shared.providers)
             .map_err(|problem| at.error(format!("providers {problem}")))?,
         buffer: super::read_buffer(block.merged("buffer_period")?, shared.buffer)?,
-        after: block.list("after", identifier)?,
+        after: block.list("after", check_name)?,
+        isolation: block
+            .choice("isolation", &[("task", Isolation::Task), ("element", Isolation::Element)])?
+            .unwrap_or_default(),
+        approval: block
+            .choice(
+                "approval",
+                &[("never", Approval::Never), ("destroy", Approval::Destroy), ("always", Approval::Always)],
+            )?
+            .unwrap_or_default(),
+        timeout: block.duration("timeout")?.filter(|timeout| !timeout.is_zero()),
+        driver: shared.driver.clone(),
+        stored_as: name.clone(),
         name,
         variables,
         condition,
@@ -212,6 +269,11 @@ fn read(mut block: Block, shared: &Shared) -> Read<Task> {
         keys_input,
         at,
     };
+    if task.isolation == Isolation::Element && (task.event().is_none() || !task.condition_is_input) {
+        return Err(task
+            .at
+            .error("isolation = \"element\" needs a services condition that has event, and is the module's input"));
+    }
     block.finish().map(|()| task)
 }
 
@@ -220,7 +282,7 @@ fn providers(wanted: &[String], blocks: &[Provider]) -> Read<Vec<Provider>> {
     for reference in wanted {
         let (name, alias) =
             reference.split_once('.').map_or((reference.as_str(), None), |(name, alias)| (name, Some(alias)));
-        identifier(name)?;
+        check_name(name)?;
         if found.iter().any(|other| other.name == name) {
             return Err(format!("names {name} twice; a task takes one configuration of each provider"));
         }
@@ -234,7 +296,7 @@ fn providers(wanted: &[String], blocks: &[Provider]) -> Read<Vec<Provider>> {
 }
 
 /// A `.tfvars` file, which unlike the configuration is HCL 2, or its JSON form.
-fn read_variables(path: &Path) -> Read<BTreeMap<String, Value>> {
+pub(super) fn read_variables(path: &Path) -> Read<BTreeMap<String, Value>> {
     let (text, file) = (super::read_text(path)?, path.display());
     if text.trim_start().starts_with('{') {
         return serde_json::from_str(&text).map_err(|error| format!("{file}:{}: this is not valid JSON", error.line()));

@@ -19,7 +19,7 @@ fn seconds(min: u64, max: u64) -> Wait {
 fn the_defaults_are_those_of_cts() {
     let config = parse(&task(&format!("enabled = true,\n{WEB}"))).unwrap();
     assert_eq!(
-        (config.port, &config.tasks[0].folder, config.tasks[0].buffer),
+        (config.api.address.port(), &config.tasks[0].folder, config.tasks[0].buffer),
         (8558, &PathBuf::from("sync-tasks/t"), seconds(5, 20))
     );
     assert_eq!(

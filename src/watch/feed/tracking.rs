@@ -4,18 +4,21 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::catalog::{Catalog, Lookout, Replaced};
-use crate::journal::{self, Error, Outlook, Rules, Tracker, Witness};
+use crate::journal::{self, Outlook, Rules, Tracker, Witness};
+use crate::services::diff::Refusal;
 use crate::services::entry::{Change, Kind};
 use crate::services::instance::Instance;
 use crate::services::options::Options;
 use crate::watch::config::{Services, Task};
-use crate::watch::store::journals::journal_of;
+use crate::watch::error::Error;
+use crate::watch::store::Store;
 
 pub struct Tracking {
     pub lookout: Lookout,
-    catalog: Arc<Catalog>,
+    store: Store,
     task: String,
-    kv_path: String,
+    stored_as: String,
+    needs_every_change: bool,
     options: Options,
     keeps_away: bool,
     /// False when inspecting.
@@ -24,20 +27,23 @@ pub struct Tracking {
     /// For a filtered task, what the journal must still hold when it has been read anew.
     witness: Option<Witness>,
     is_verified: bool,
-    /// Only when inspecting.
+    /// When inspecting, and while `refusal` stands.
     unrecorded: Vec<Change>,
+    /// More have left than `max_deregistrations` allows.
+    pub refusal: Option<Refusal>,
     /// Whether something has happened that the task has not been told about.
     has_news: bool,
     warned: BTreeSet<String>,
 }
 
 impl Tracking {
-    pub fn new(catalog: &Arc<Catalog>, task: &Task, condition: &Services, kv_path: &str, records: bool) -> Self {
+    pub fn new(catalog: &Arc<Catalog>, task: &Task, condition: &Services, store: &Store, records: bool) -> Self {
         Self {
             lookout: Lookout::new(catalog, &condition.selector),
-            catalog: catalog.clone(),
+            store: store.clone(),
             task: task.name.clone(),
-            kv_path: kv_path.into(),
+            stored_as: task.stored_as.clone(),
+            needs_every_change: condition.min_instances > 0,
             options: condition.options.clone(),
             keeps_away: condition.options.view.event.is_some() || !task.after.is_empty(),
             records,
@@ -45,6 +51,7 @@ impl Tracking {
             witness: None,
             is_verified: true,
             unrecorded: Vec::new(),
+            refusal: None,
             has_news: false,
             warned: BTreeSet::new(),
         }
@@ -54,19 +61,19 @@ impl Tracking {
     pub async fn load(&mut self) -> Result<(), Error> {
         let tracker = match &mut self.tracker {
             Some(tracker) => tracker,
-            none => none
-                .insert(Tracker::new(journal_of(&self.catalog.client, &self.kv_path, &self.task, self.records).await?)),
+            none => none.insert(Tracker::new(self.store.journal_of(&self.stored_as, self.records).await?)),
         };
-        let added = tracker.load().await?;
+        let name = tracker.journal.name.clone();
+        let added = tracker.load().await.map_err(Error::journal(&name))?;
         let stored = &tracker.loaded.stored;
-        if self.records && !["", &self.kv_path].contains(&stored.head.owner.as_str()) {
+        if self.records && !["", &self.store.kv_path].contains(&stored.head.owner.as_str()) {
             // A task of another `kv_path` has just begun a journal of this name.
             self.tracker = None;
-            return Err(Error::Busy);
+            return Err(busy());
         }
         self.is_verified &= added.is_some();
         if let Some(witness) = self.witness.as_ref().filter(|_| !self.is_verified) {
-            tracker.journal.verify(stored, witness).await?;
+            tracker.journal.verify(stored, witness).await.map_err(Error::journal(&name))?;
         }
         self.is_verified = true;
         self.has_news |= added.is_none_or(|entries| entries.iter().any(|entry| self.concerns(&entry.change)));
@@ -81,23 +88,31 @@ impl Tracking {
         change.kind == view.event.unwrap_or(Kind::Deregister) || starts_a_clock
     }
 
-    /// Looks at what has changed and journals it. Returns what was journaled.
-    pub async fn round(&mut self) -> Result<Vec<Change>, Error> {
-        let (tracker, now) = (self.tracker.as_mut().ok_or(Error::Busy)?, journal::now());
-        let findings = tracker
-            .find(&mut self.lookout, &Rules { options: &self.options, keeps_away: self.keeps_away, now })
-            .await?;
+    /// Looks at what has changed and journals it. Returns what was journaled. `allowance` is a number of departures that an
+    /// operator has approved.
+    pub async fn round(&mut self, allowance: Option<usize>) -> Result<Vec<Change>, Error> {
+        let (tracker, now) = (self.tracker.as_mut().ok_or_else(busy)?, journal::now());
+        let name = tracker.journal.name.clone();
+        let options =
+            Options { max_deregistrations: allowance.or(self.options.max_deregistrations), ..self.options.clone() };
+        let rules = Rules { options: &options, keeps_away: self.keeps_away, now };
+        let findings = tracker.find(&mut self.lookout, &rules).await.map_err(Error::journal(&name))?;
         for line in findings.left_out.iter().chain(self.lookout.warnings.values()) {
             if !self.warned.contains(line) {
                 tracing::warn!(task = self.task, "{line}");
                 self.warned.insert(line.clone());
             }
         }
-        if !self.records {
+        self.has_news |=
+            self.refusal != findings.refusal || (self.refusal.is_some() && self.unrecorded != findings.changes);
+        self.refusal = findings.refusal;
+        if !self.records || self.refusal.is_some() {
             self.unrecorded = findings.changes;
             return Ok(Vec::new());
         }
-        let replaced = tracker.record(&self.lookout.seen, &findings.changes, now).await?;
+        self.unrecorded.clear();
+        let replaced =
+            tracker.record(&self.lookout.seen, &findings.changes, now).await.map_err(Error::journal(&name))?;
         self.witness = self.options.view.event.map(|_| tracker.loaded.stored.witness());
         self.has_news |= findings.changes.iter().any(|change| self.concerns(change)) || self.changes_the_map(&replaced);
         self.lookout.drop_ended();
@@ -110,7 +125,7 @@ impl Tracking {
             let now = self.lookout.seen.services.get(service).into_iter().flat_map(|listing| listing.selected.iter());
             !now.filter(|one| view.health.admits(one)).eq(before.iter().filter(|one| view.health.admits(one)))
         };
-        view.event.is_none() && replaced.iter().any(differs)
+        (view.event.is_none() || self.needs_every_change) && replaced.iter().any(differs)
     }
 
     pub fn take_news(&mut self) -> bool {
@@ -124,13 +139,16 @@ impl Tracking {
             .is_some_and(|tracker| tracker.end_grace(journal::now().saturating_sub(self.options.node_grace)))
     }
 
-    pub async fn outlook(&mut self) -> Result<Outlook, Error> {
-        let (tracker, is_filtered) = (self.tracker.as_mut().ok_or(Error::Busy)?, self.options.view.event.is_some());
-        tracker.outlook(self.lookout.seen.clone(), self.unrecorded.clone(), is_filtered, journal::now()).await
+    /// With `unrecorded`, it shows what has been found and not journaled too.
+    pub async fn outlook(&mut self, unrecorded: bool) -> Result<Outlook, Error> {
+        let (tracker, is_filtered) = (self.tracker.as_mut().ok_or_else(busy)?, self.options.view.event.is_some());
+        let changes = if unrecorded { self.unrecorded.clone() } else { Vec::new() };
+        let outlook = tracker.outlook(self.lookout.seen.clone(), changes, is_filtered, journal::now()).await;
+        outlook.map_err(Error::journal(&tracker.journal.name))
     }
+}
 
-    /// The message of an error of this journal.
-    pub fn explain(&self, error: &Error) -> String {
-        self.tracker.as_ref().map_or_else(|| error.to_string(), |tracker| error.about(&tracker.journal.name))
-    }
+/// The journal must be loaded again.
+pub fn busy() -> Error {
+    Error::Journal { name: String::new(), cause: journal::Error::Busy }
 }

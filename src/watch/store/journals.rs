@@ -5,39 +5,44 @@
 
 use std::sync::Arc;
 
-use crate::consul::{Client, Scope};
-use crate::journal::{self, Error, Journal};
+use super::documents::Store;
+use crate::journal::{self, Journal};
 use crate::text::digest;
-use crate::watch::store::locks::lock_key;
+use crate::watch::error::Error;
 
 /// In a task's journal: the task has succeeded for all entries up to here.
 pub const APPLIED: &str = "applied";
 /// In a task's journal: no deregistration up to here is held by `after` any more.
 pub const RELEASED: &str = "released";
 
-/// Without `may_write`, a journal that would be claimed or copied is returned as it is.
-pub async fn journal_of(client: &Client, kv_path: &str, task: &str, may_write: bool) -> Result<Journal, Error> {
-    let open = |name: String| Journal::new(Arc::new(client.clone()), &name).owned_by(kv_path);
-    let (plain, apart) = (open(format!("task.{task}")), open(format!("task.{task}.{}", digest(kv_path, 8))));
-    if apart.head().await?.exists() {
-        return Ok(apart);
-    }
-    let stored = plain.head().await?;
-    if !stored.exists() || stored.head.owner == kv_path {
-        return Ok(plain);
+impl Store {
+    /// Without `may_write`, a journal that would be claimed or copied is returned as it is.
+    pub async fn journal_of(&self, task: &str, may_write: bool) -> Result<Journal, Error> {
+        let has_run = self.has_run(task).await?;
+        self.choose_journal(task, has_run, may_write).await.map_err(Error::journal(&format!("task.{task}")))
     }
 
-    // Release 0.1.0 named no owner, and nor does an import. But each task that has run has left its lock's key.
-    let has_run = !client.read(&Scope::default(), &lock_key(kv_path, task), false).await?.is_empty();
-    let is_imported = stored.head.origin.index == 0;
-    if stored.head.owner.is_empty() && (has_run || is_imported || plain.acknowledged(APPLIED).await? == 0) {
-        return if !may_write || plain.claim(stored).await? { Ok(plain) } else { Err(Error::Busy) };
+    async fn choose_journal(&self, task: &str, has_run: bool, may_write: bool) -> Result<Journal, journal::Error> {
+        let open = |name: String| Journal::new(Arc::new(self.client.clone()), &name).owned_by(&self.kv_path);
+        let (plain, apart) = (open(format!("task.{task}")), open(format!("task.{task}.{}", digest(&self.kv_path, 8))));
+        if apart.head().await?.exists() {
+            return Ok(apart);
+        }
+        let stored = plain.head().await?;
+        if !stored.exists() || stored.head.owner == self.kv_path {
+            return Ok(plain);
+        }
+        // Release 0.1.0 named no owner, and nor does an import.
+        let is_imported = stored.head.origin.index == 0;
+        if stored.head.owner.is_empty() && (has_run || is_imported || plain.acknowledged(APPLIED).await? == 0) {
+            return if !may_write || plain.claim(stored).await? { Ok(plain) } else { Err(journal::Error::Busy) };
+        }
+        if has_run && !may_write {
+            return Ok(plain);
+        } else if has_run {
+            // Both tasks have used it, and both states depend on its entries.
+            apart.import(&plain.export().await?, false, journal::now()).await?;
+        }
+        Ok(apart)
     }
-    if has_run && !may_write {
-        return Ok(plain);
-    } else if has_run {
-        // Both tasks have used it, and both states depend on its entries.
-        apart.import(&plain.export().await?, false, journal::now()).await?;
-    }
-    Ok(apart)
 }

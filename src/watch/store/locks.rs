@@ -1,108 +1,237 @@
 //! One Consul lock for each task, so that of several watchers only one runs it.
+//!
+//! A *tenure* is one unbroken hold of a lock. It ends when Consul says so, and also when the session was not renewed in
+//! time: a watcher that is cut off or paused must assume that another has taken over. A standby only reads.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{Read, Seek, Write};
 use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::consul::{Client, Error, Pulse, Scope, Subject};
+use super::documents::Store;
+use crate::consul::{self, Scope, Subject};
+use crate::locked::Locked;
+use crate::watch::error::Error;
 
 /// Consul ends a session between one and two of these after its last renewal.
 const TTL: Duration = Duration::from_secs(10);
+const RENEW: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_millis(500);
+/// A safety net under the blocking query on the locks.
+const REREAD: Duration = Duration::from_secs(30);
 
-pub fn lock_key(kv_path: &str, task: &str) -> String {
-    format!("{kv_path}/sluice-locks/{task}")
+#[derive(Clone, Debug, Default)]
+pub enum Standing {
+    #[default]
+    Unknown,
+    /// With a number for this tenure.
+    Held(u64),
+    Elsewhere,
+    Failed(Error),
 }
 
-pub struct Locks {
-    client: Client,
-    name: String,
-    kv_path: String,
-    /// Beats when a lock changes hands.
-    pub changes: Pulse,
-    session: Mutex<Session>,
-}
-
+#[derive(Default)]
 struct Session {
     id: Option<String>,
-    /// Names the session while this process lives. A watcher that finds it unlocked knows that its writer is dead,
-    /// and takes over at once instead of waiting for the session to end.
+    valid_until: Option<Instant>,
+    /// Names the session while this process lives. A watcher that finds it unlocked knows that its writer is dead, and
+    /// takes over at once instead of waiting for the session to end.
     file: Option<File>,
 }
 
-impl Locks {
-    pub fn new(client: Client, name: &str, kv_path: &str, working_dir: &Path) -> Self {
-        let open =
-            || File::options().create(true).truncate(false).read(true).write(true).open(working_dir.join(".session"));
-        let file = fs::create_dir_all(working_dir).and_then(|()| open()).ok().filter(|file| file.try_lock().is_ok());
-        Self {
-            changes: client.pulse(&Scope::default(), Subject::Keys(lock_key(kv_path, ""))),
-            client,
-            name: name.into(),
-            kv_path: kv_path.into(),
-            session: Mutex::new(Session { id: None, file }),
+pub struct Locks {
+    store: Store,
+    name: String,
+    session: Mutex<Session>,
+    /// The lock of a task is held while someone has its claim.
+    claims: Mutex<BTreeMap<String, Weak<Claim>>>,
+    claims_changed: Notify,
+}
+
+/// The wish to hold one task's lock.
+pub struct Claim {
+    locks: Arc<Locks>,
+    task: String,
+    pub standing: watch::Sender<Standing>,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.locks.claims_changed.notify_one();
+    }
+}
+
+impl Claim {
+    pub fn tenure(&self) -> Option<u64> {
+        let is_valid = self.locks.session.locked().valid_until.is_some_and(|until| Instant::now() < until);
+        match *self.standing.borrow() {
+            Standing::Held(tenure) if is_valid => Some(tenure),
+            _ => None,
         }
     }
 
-    async fn session(&self) -> Result<String, Error> {
-        let mut session = self.session.lock().await;
-        if let Some(id) = &session.id {
-            return Ok(id.clone());
-        }
+    /// Returns when `tenure` has ended.
+    pub async fn lost(&self, tenure: u64) {
+        _ = self
+            .standing
+            .subscribe()
+            .wait_for(|standing| !matches!(standing, Standing::Held(own) if *own == tenure))
+            .await;
+    }
+
+    /// Asks Consul's leader whether `tenure` lasts.
+    pub async fn confirm(&self, tenure: u64) -> Result<(), Error> {
+        let store = &self.locks.store;
+        let pairs = store.client.read(&Scope::default(), &store.key("locks", &self.task), false).await;
+        let holder = pairs.map_err(Error::consul("read the task's lock"))?.pop().and_then(|pair| pair.session);
+        let is_ours = holder.is_some() && holder == self.locks.session.locked().id;
+        if is_ours && self.tenure() == Some(tenure) { Ok(()) } else { Err(Error::LockLost) }
+    }
+}
+
+impl Locks {
+    /// `name` is the session's.
+    pub fn new(store: Store, name: &str, working_dir: &Path) -> Arc<Self> {
+        let open =
+            || File::options().create(true).truncate(false).read(true).write(true).open(working_dir.join(".session"));
+        let mut file =
+            fs::create_dir_all(working_dir).and_then(|()| open()).ok().filter(|file| file.try_lock().is_ok());
         let mut previous = String::new();
-        if let Some(file) = &mut session.file
-            && file.rewind().and_then(|()| file.read_to_string(&mut previous)).is_ok()
-            && uuid::Uuid::parse_str(&previous).is_ok()
-        {
-            // If this fails, the session still ends by itself.
-            _ = self.client.close_session(&previous).await;
+        _ = file.as_mut().map(|file| file.read_to_string(&mut previous));
+        let id = uuid::Uuid::parse_str(&previous).is_ok().then_some(previous);
+        let session = Mutex::new(Session { id, valid_until: None, file });
+        Arc::new(Self { store, name: name.into(), session, claims: Mutex::default(), claims_changed: Notify::new() })
+    }
+
+    pub fn claim(self: &Arc<Self>, task: &str) -> Arc<Claim> {
+        let mut claims = self.claims.locked();
+        self.claims_changed.notify_one();
+        claims.get(task).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let claim = Arc::new(Claim { locks: self.clone(), task: task.into(), standing: watch::Sender::default() });
+            claims.insert(task.into(), Arc::downgrade(&claim));
+            claim
+        })
+    }
+
+    fn live_claims(&self) -> Vec<Arc<Claim>> {
+        let mut claims = self.claims.locked();
+        claims.retain(|_, claim| claim.strong_count() > 0);
+        claims.values().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Keeps one session after another. Never returns.
+    pub async fn keep(self: Arc<Self>) {
+        let mut tenures = 0;
+        loop {
+            let standing = match self.open().await {
+                Ok(id) => tokio::select! {
+                    () = self.renew(&id) => Standing::Unknown,
+                    never = self.contend(&id, &mut tenures) => never,
+                },
+                Err(cause) => Standing::Failed(Error::Consul { step: "open a session for the tasks' locks", cause }),
+            };
+            self.session.locked().valid_until = None;
+            self.live_claims().iter().for_each(|claim| _ = claim.standing.send_replace(standing.clone()));
+            sleep(RETRY).await;
         }
-        let id = self.client.open_session(&self.name, TTL).await?;
+    }
+
+    /// Ends the last session, which may still hold locks, and begins a new one.
+    async fn open(&self) -> Result<String, consul::Error> {
+        let previous = self.session.locked().id.clone();
+        if let Some(previous) = previous {
+            // If this fails, the session still ends by itself.
+            _ = self.store.client.close_session(&previous).await;
+        }
+        let asked = Instant::now();
+        let id = self.store.client.open_session(&self.name, TTL).await?;
+        let mut session = self.session.locked();
+        (session.id, session.valid_until) = (Some(id.clone()), Some(asked + TTL));
         if let Some(file) = &mut session.file {
             _ = file.set_len(0).and_then(|()| file.rewind()).and_then(|()| file.write_all(id.as_bytes()));
         }
-        Ok(session.id.insert(id).clone())
+        Ok(id)
     }
 
-    /// Whether this watcher holds the task's lock now.
-    pub async fn try_hold(&self, task: &str) -> Result<bool, Error> {
-        let (key, session) = (lock_key(&self.kv_path, task), self.session().await?);
-        // Asking for a lock is a Raft write even when it is refused.
-        if let Some(holder) =
-            self.client.read(&Scope::default(), &key, false).await?.pop().and_then(|pair| pair.session)
-        {
-            return Ok(holder == session);
-        }
-        match self.client.acquire(&key, &session).await {
-            Err(Error::Answered { message, .. }) if message.contains("invalid session") => {
-                self.forget(&session).await;
-                self.client.acquire(&key, &self.session().await?).await
-            }
-            outcome => outcome,
-        }
-    }
-
-    async fn forget(&self, ended: &str) {
-        self.session.lock().await.id.take_if(|id| id == ended);
-    }
-
-    pub async fn keep_alive(&self) {
+    /// Returns when the session has ended, or may have.
+    async fn renew(&self, id: &str) {
         loop {
-            tokio::time::sleep(TTL / 3).await;
-            let id = self.session.lock().await.id.clone();
-            if let Some(id) = id
-                && let Ok(false) = self.client.renew_session(&id).await
-            {
-                self.forget(&id).await;
+            let Some(until) = self.session.locked().valid_until.filter(|until| Instant::now() < *until) else { return };
+            let renewal = async {
+                sleep(RENEW).await;
+                loop {
+                    let asked = Instant::now();
+                    match timeout(RENEW, self.store.client.renew_session(id)).await {
+                        Ok(Ok(lasts)) => return lasts.then_some(asked + TTL),
+                        _ => sleep(RETRY).await,
+                    }
+                }
+            };
+            let renewed = timeout_at(until, renewal).await.ok().flatten();
+            self.session.locked().valid_until = renewed.filter(|_| Instant::now() < until);
+        }
+    }
+
+    async fn contend(&self, session: &str, tenures: &mut u64) -> Standing {
+        let mut changes = self.store.client.pulse(&Scope::default(), Subject::Keys(self.store.key("locks", "")));
+        loop {
+            let is_settled = self.take_and_release(session, tenures).await.unwrap_or_else(|cause| {
+                // A lock that is held stays so for as long as the session does.
+                for claim in self.live_claims().iter().filter(|claim| claim.tenure().is_none()) {
+                    claim.standing.send_replace(Standing::Failed(Error::Consul {
+                        step: "take the task's lock",
+                        cause: cause.clone(),
+                    }));
+                }
+                false
+            });
+            if !is_settled {
+                sleep(RETRY).await;
+                continue;
+            }
+            tokio::select! {
+                _ = timeout(REREAD, changes.next()) => {}
+                () = self.claims_changed.notified() => {}
             }
         }
     }
 
-    pub async fn release(&self) {
-        if let Some(id) = self.session.lock().await.id.take() {
-            _ = tokio::time::timeout(Duration::from_secs(2), self.client.close_session(&id)).await;
+    /// False if a lock was free and could not be had.
+    async fn take_and_release(&self, session: &str, tenures: &mut u64) -> Result<bool, consul::Error> {
+        let (client, mut is_settled) = (&self.store.client, true);
+        let pairs = client.read(&Scope::default(), &self.store.key("locks", ""), true).await?;
+        let mut holders: BTreeMap<_, _> =
+            pairs.into_iter().filter_map(|pair| Some((pair.key, pair.session?))).collect();
+        for claim in self.live_claims() {
+            let key = self.store.key("locks", &claim.task);
+            let standing = match holders.remove(&key) {
+                Some(holder) if holder != session => Standing::Elsewhere,
+                Some(_) if claim.tenure().is_some() => continue,
+                // Asking for a lock is a Raft write even when it is refused, so only a free one is asked for.
+                _ => {
+                    claim.standing.send_if_modified(|standing| matches!(std::mem::take(standing), Standing::Held(_)));
+                    *tenures += 1;
+                    if client.acquire(&key, session).await? { Standing::Held(*tenures) } else { Standing::Unknown }
+                }
+            };
+            is_settled &= !matches!(standing, Standing::Unknown);
+            claim.standing.send_replace(standing);
+        }
+        for (key, _) in holders.iter().filter(|(_, holder)| *holder == session) {
+            client.release(key, session).await?;
+        }
+        Ok(is_settled)
+    }
+
+    pub async fn close(&self) {
+        let id = self.session.locked().id.take();
+        if let Some(id) = id {
+            _ = timeout(Duration::from_secs(2), self.store.client.close_session(&id)).await;
         }
     }
 }

@@ -1,4 +1,20 @@
-//! What watchers keep in Consul.
+//! What the watchers of one `kv_path` keep in Consul's KV store, beside Terraform's state.
+//!
+//! | key | value |
+//! | --- | --- |
+//! | `KV_PATH/sluice-locks/TASK` | the task's lock |
+//! | `KV_PATH/sluice-tasks/TASK` | its [`Control`], as JSON |
+//! | `KV_PATH/sluice-ledgers/TASK` | its [`Ledger`], as JSON |
+//! | `sluice/journals/task.TASK/` | its journal |
 
-pub mod journals;
-pub mod locks;
+mod control;
+mod documents;
+mod journals;
+mod ledger;
+mod locks;
+
+pub use control::{Control, Controls};
+pub use documents::Store;
+pub use journals::{APPLIED, RELEASED};
+pub use ledger::Ledger;
+pub use locks::{Claim, Locks, Standing};

@@ -1,312 +1,351 @@
-//! Runs one task: waits for its changes to settle, takes its lock and a slot, and applies.
-//!
-//! A task has one runner, so it never runs twice at once. An apply that has begun always runs to its end.
+//! Tells a task's machine what happens, and does what it says.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use serde_json::json;
-use tokio::time::{Instant, sleep, sleep_until};
+use futures::FutureExt;
+use futures::future::{BoxFuture, OptionFuture};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
 
-use crate::journal::{self, Outlook};
-use crate::services::quiescence::Wait;
-use crate::watch::config::{Condition, Source, Task};
-use crate::watch::link::Link;
-use crate::watch::store::journals::{APPLIED, RELEASED};
-use crate::watch::task::inputs::{self, Before, Inputs};
-use crate::watch::task::progress::{self, Progress, WITNESS};
-use crate::watch::terraform::root::{self, INPUT_FILE, Root};
-use crate::watch::terraform::{self, Terraform};
-use crate::watch::{Mode, Watcher, feed};
+use super::facts::{Remains, Sight};
+use super::machine::{Brief, Machine, Outcome, Turn};
+use super::{run, survey};
+use crate::journal::{self, Journal};
+use crate::watch::config::Task;
+use crate::watch::context::{Context, Handle, Order, Request};
+use crate::watch::error::Error;
+use crate::watch::report::{History, Phase, Run};
+use crate::watch::store::{APPLIED, Claim, Ledger, RELEASED, Standing};
+use crate::watch::terraform::{Folder, Leash};
 
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(300);
-/// A safety net under the blocking query on the locks.
-const LOCK_POLL: Duration = Duration::from_secs(15);
-/// How often to ask whether a task in `after` has finished.
-const POLL: Duration = Duration::from_millis(500);
-
-pub struct Runner<'a> {
-    watcher: &'a Watcher,
-    task: &'a Task,
-    link: &'a Link,
-    /// Set once the folder is initialised.
-    terraform: Option<Terraform>,
-    progress: Option<Progress>,
-    /// The fingerprint of the last run, if it succeeded.
-    applied: Option<String>,
-    shown: Option<BTreeSet<String>>,
+struct Driver {
+    context: Arc<Context>,
+    handle: Arc<Handle>,
+    task: Arc<Task>,
+    machine: Machine,
+    claim: Option<(Arc<Claim>, watch::Receiver<Standing>)>,
+    /// Set once it is initialised.
+    folder: Option<Arc<Folder>>,
+    journal: Option<Journal>,
+    jobs: JoinSet<Done>,
+    /// The last thing that was logged about the lock.
+    told: String,
 }
 
-/// How a run that did not fail ended.
-#[derive(PartialEq)]
-pub enum Ran {
-    Fully,
-    /// `after` holds some removals, so it must run again.
-    Holding,
-    Interrupted,
+enum Done {
+    Survey(SystemTime, Result<Surveyed, Error>, OwnedSemaphorePermit),
+    Run(String, Outcome, Run, String),
+    Acknowledgement(Result<Ledger, Error>),
 }
 
-impl<'a> Runner<'a> {
-    pub fn new(watcher: &'a Watcher, task: &'a Task, link: &'a Link) -> Self {
-        Self { watcher, task, link, terraform: None, progress: None, applied: None, shown: None }
-    }
+type Surveyed = (Arc<Folder>, Option<Remains>, Sight);
 
-    /// Runs at start-up, and then for each burst, until shutdown.
-    pub async fn follow(&mut self) {
-        let mut retry = FIRST_RETRY;
-        loop {
-            let again = match self.run().await {
-                Ok(Ran::Interrupted) => return,
-                Ok(ran) => {
-                    retry = FIRST_RETRY;
-                    (ran == Ran::Holding).then_some(POLL)
-                }
-                Err(error) => {
-                    tracing::error!(
-                        task = self.task.name,
-                        "{error}\nTrying again in {}",
-                        humantime::format_duration(retry)
-                    );
-                    let delay = retry;
-                    retry = (retry * 2).min(LAST_RETRY);
-                    Some(delay)
-                }
-            };
-            if self
-                .watcher
-                .shutdown
-                .run_until_cancelled(self.until_due(again.map(|delay| Instant::now() + delay)))
-                .await
-                .is_none()
-            {
-                return;
+/// Returns when the handle is stopped and its runs have ended, or with `-once` when there is nothing more to do. True if
+/// nothing has failed or waits for approval.
+pub async fn drive(context: Arc<Context>, handle: Arc<Handle>, mut orders: mpsc::Receiver<Request>) -> bool {
+    let (task, mut control) = (handle.task.clone(), handle.control.subscribe());
+    let (mut looked, mut changed) = (handle.feed.looked.subscribe(), handle.feed.changed.subscribe());
+    let (machine, jobs, told) = (Machine::new(task.clone(), context.follows), JoinSet::new(), String::new());
+    let mut driver =
+        Driver { context, handle: handle.clone(), task, machine, claim: None, folder: None, journal: None, jobs, told };
+    let mut slot: Option<BoxFuture<'static, _>> = None;
+    loop {
+        let now = Instant::now();
+        driver.align(now);
+        if let Some(has_succeeded) = driver.verdict(now) {
+            driver.forget_folder();
+            return has_succeeded;
+        }
+        // The same request stays in the queue, or the task would lose its place at each event.
+        slot = driver
+            .machine
+            .wants_slot(now)
+            .then(|| slot.take().unwrap_or_else(|| driver.context.slots.clone().acquire_owned().boxed()));
+        let standing = OptionFuture::from(driver.claim.as_mut().map(|(_, standing)| standing.changed()));
+        tokio::select! {
+            biased;
+            () = handle.stop.cancelled(), if !driver.machine.is_stopping() => driver.machine.stop(),
+            Some(_) = standing => {}
+            _ = control.changed() => {}
+            _ = looked.changed() => {}
+            _ = changed.changed() => driver.machine.changed(*changed.borrow_and_update()),
+            Some(done) = driver.jobs.join_next() => driver.take_in(done.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))),
+            Some((order, reply)) = orders.recv() => drop(reply.send(driver.obey(&order))),
+            Some(Ok(permit)) = OptionFuture::from(slot.as_mut()) => {
+                slot = None;
+                driver.take_turn(permit);
             }
+            Some(()) = OptionFuture::from(driver.machine.next_deadline(now).map(sleep_until)) => {}
         }
     }
+}
 
-    /// A burst that is under way is waited out even if `again` comes first.
-    async fn until_due(&self, again: Option<Instant>) {
-        let wait =
-            if matches!(self.task.condition, Condition::Schedule(_)) { Wait::default() } else { self.task.buffer };
-        let mut bursts = self.link.burst.subscribe();
-        loop {
-            let due = bursts.borrow_and_update().map(|burst| burst.end(wait)).or(again);
-            tokio::select! {
-                biased;
-                () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => return,
-                _ = bursts.changed() => {}
-            }
+impl Driver {
+    /// Brings the machine in line with the operator's choices, the feed and the lock, and publishes what it is doing.
+    fn align(&mut self, now: Instant) {
+        self.machine.set_control(&self.handle.control.borrow());
+        let looked = self.handle.feed.looked.borrow().clone();
+        self.machine.set_sight(matches!(looked, Some(Ok(()))));
+        // Which journal is the task's depends on whether its lock's key exists, so the first look comes first.
+        if self.machine.is_enabled() && self.claim.is_none() && matches!(looked, Some(Ok(()))) {
+            let claim = self.context.locks.as_ref().map(|locks| locks.claim(&self.task.stored_as));
+            self.claim = claim.map(|claim| (claim.clone(), claim.standing.subscribe()));
+        } else if !self.machine.is_enabled() && self.jobs.is_empty() && !self.acknowledge() {
+            self.claim = None;
         }
-    }
-
-    /// Waits for a first look at Consul and for the lock. While following, Consul's absence is waited out.
-    async fn until_ready(&mut self) -> Result<(), String> {
-        let (follows, name) = (self.watcher.mode == Mode::Follow, &self.task.name);
-        let (mut waiting, mut changes) = (false, self.watcher.locks.as_ref().map(|locks| locks.changes.clone()));
-        loop {
-            let mut readings = self.link.looked.subscribe();
-            _ = readings.wait_for(|reading| reading.as_ref().is_some_and(|reading| reading.is_ok() || !follows)).await;
-            self.link.looked.borrow().clone().transpose()?;
-            let Some(locks) = &self.watcher.locks else { return Ok(()) };
-            let held = locks.try_hold(name).await.map_err(|error| format!("cannot take the task's lock: {error}"))?;
-            self.watcher.status.update(name, |record| record.holds_lock = held);
-            if held {
-                return Ok(());
-            } else if !std::mem::replace(&mut waiting, true) {
-                tracing::info!(task = name, "another watcher holds the lock; standing by");
-                // What that watcher applies in the meantime is not known here.
-                (self.terraform, self.applied, self.shown) = (None, None, None);
-            }
-            if let Some(changes) = &mut changes {
-                _ = tokio::time::timeout(LOCK_POLL, changes.next()).await;
-                // Consul refuses a lock for a moment after its session has ended.
-                sleep(Duration::from_millis(20)).await;
-            }
+        let standing =
+            self.claim.as_mut().map(|(_, standing)| standing.borrow_and_update().clone()).unwrap_or_default();
+        let tenure = if let Standing::Held(tenure) = standing { Some(tenure) } else { None };
+        if tenure != self.machine.tenure() {
+            // A new tenure begins only when the runs of the last have ended.
+            self.machine.set_tenure(tenure.filter(|_| self.jobs.is_empty()));
+            self.forget_folder();
         }
-    }
+        self.machine.tick(now);
+        self.acknowledge();
+        self.tell_of(&standing);
 
-    pub async fn run(&mut self) -> Result<Ran, String> {
-        let watcher = self.watcher;
-        let turn = async { Ok::<_, String>((self.until_ready().await?, watcher.slots.acquire().await)) };
-        let Some(turn) = watcher.shutdown.run_until_cancelled(turn).await else { return Ok(Ran::Interrupted) };
-        let began = SystemTime::now();
-        let outcome = match turn {
-            Ok(_slot) => self.apply(began).await,
-            Err(error) => Err(error),
+        let mut summary = self.machine.summary(now, journal::now());
+        let of_lock = if let Standing::Failed(error) = &standing { Some(error.clone()) } else { None };
+        summary.problem = looked.clone().and_then(Result::err).or(of_lock).map(|error| error.to_string());
+        summary.has_looked = matches!(looked, Some(Ok(())));
+        summary.phase = match summary.phase {
+            Phase::Running | Phase::Paused => summary.phase,
+            _ if summary.problem.is_some() => Phase::Blocked,
+            Phase::Standby if !matches!(standing, Standing::Elsewhere) => Phase::Starting,
+            phase => phase,
         };
-        watcher.status.update(&self.task.name, |record| {
-            record.running = false;
-            outcome.as_ref().err().inspect(|error| record.finished(&self.task.name, began, Some(error)));
-        });
-        outcome
+        self.handle.record.summary.send_replace(summary);
     }
 
-    async fn apply(&mut self, began: SystemTime) -> Result<Ran, String> {
-        let (watcher, task) = (self.watcher, self.task);
-        if self.terraform.is_none() {
-            self.terraform = Some(self.prepare(&task.folder).await?);
+    fn tell_of(&mut self, standing: &Standing) {
+        let news = match standing {
+            Standing::Elsewhere => "another watcher holds the lock; standing by".into(),
+            Standing::Failed(error) => error.to_string(),
+            Standing::Held(_) => String::new(),
+            Standing::Unknown => return,
+        };
+        match standing {
+            _ if news == self.told => {}
+            Standing::Failed(_) if self.context.follows => {
+                tracing::error!(task = self.task.name, "{news}; trying again")
+            }
+            Standing::Elsewhere => tracing::info!(task = self.task.name, "{news}"),
+            Standing::Held(_) => tracing::info!(task = self.task.name, "this watcher holds the lock now"),
+            _ => {}
         }
-        let (inputs, outlook) = self.inputs().await?;
+        self.told = news;
+    }
 
-        if let Some(terraform) = self.terraform.as_ref().filter(|_| self.applied.as_ref() != Some(&inputs.fingerprint))
+    /// `Some` when the driver is done.
+    fn verdict(&self, now: Instant) -> Option<bool> {
+        let summary = self.handle.record.summary.borrow();
+        if !self.jobs.is_empty() || (self.context.follows && !self.machine.is_stopping()) {
+            return None;
+        } else if self.machine.is_stopping() {
+            return Some(self.context.follows);
+        } else if let Some(problem) = &summary.problem {
+            tracing::error!(task = self.task.name, "{problem}");
+            return Some(false);
+        } else if self.machine.wants_slot(now)
+            || !summary.has_looked
+            || (self.machine.is_enabled() && !summary.holds_lock)
         {
-            (self.applied, self.shown) = (None, Some(inputs.shown));
-            let mut turn = terraform.turn().await?;
-            turn.write(INPUT_FILE, &format!("{:#}\n", inputs.variables))?;
-            watcher.status.update(&task.name, |record| record.running = true);
-            tracing::info!(task = task.name, "applying");
-            let output = turn.run(&["apply", "-auto-approve", "-no-color", "-lock-timeout=60s"]).await?;
-            let summary =
-                output.lines().rfind(|line| line.starts_with("Apply complete")).filter(|_| !watcher.config.driver.log);
-            tracing::info!(task = task.name, "{}", summary.unwrap_or(&output));
-            output.match_indices("Warning: ").filter(|_| summary.is_some()).for_each(|(start, _)| {
-                let warning = output[start..].lines().filter(|line| !line.is_empty() && !line.starts_with(' ')).take(2);
-                tracing::warn!(task = task.name, "{}", Vec::from_iter(warning).join(": "));
-            });
-            (self.applied, self.progress) = (Some(inputs.fingerprint), inputs.progress);
-            watcher.status.update(&task.name, |record| record.finished(&task.name, began, None));
+            return None;
         }
+        for reason in summary.awaiting_approval.iter().filter_map(|plan| plan.reason.as_ref()) {
+            tracing::error!(task = self.task.name, "nothing can be approved with -once, and this needs it: {reason}");
+        }
+        summary.holding.iter().for_each(|what| tracing::warn!(task = self.task.name, "holding {what}"));
+        Some(summary.failed.is_empty() && summary.awaiting_approval.is_empty())
+    }
 
-        if let Some(Outlook { journal, stored, .. }) = &outlook {
-            let handled = inputs.held_from.map_or(stored.head.end.sequence, |held| held - 1);
+    fn forget_folder(&mut self) {
+        if let Some(folder) = self.folder.take() {
+            folder.drop_plans_except(&Default::default());
+        }
+    }
+
+    fn obey(&mut self, order: &Order) -> Result<(), Error> {
+        self.align(Instant::now());
+        if !self.machine.is_enabled() {
+            return Err(Error::Refused("the task is disabled; `task enable` starts it".into()));
+        } else if self.machine.tenure().is_none() {
+            return Err(Error::Refused("this watcher does not hold the task's lock; ask the one that does".into()));
+        }
+        match order {
+            Order::Run { element } => self.machine.demand(element.as_deref()),
+            Order::Retry { element } => self.machine.retry(element.as_deref()),
+            Order::Approve { element, plan } if self.machine.approve(element.as_deref(), plan.as_deref()) => {
+                tracing::info!(task = self.task.name, element, "approved");
+            }
+            Order::Approve { .. } => {
+                return Err(Error::Refused(
+                    "no such plan waits for approval; a newer change may have replaced it. See `task show`".into(),
+                ));
+            }
+        }
+        self.align(Instant::now());
+        Ok(())
+    }
+
+    fn leash(&self) -> Leash {
+        let lock = self.claim.as_ref().zip(self.machine.tenure()).map(|((claim, _), tenure)| (claim.clone(), tenure));
+        Leash {
+            timeout: self.task.timeout.map(|limit| (limit, Instant::now() + limit)),
+            lock,
+            signal: self.context.interrupt.clone(),
+        }
+    }
+
+    fn take_turn(&mut self, permit: OwnedSemaphorePermit) {
+        let (context, handle, leash, folder) =
+            (self.context.clone(), self.handle.clone(), self.leash(), self.folder.clone());
+        match (self.machine.take_turn(Instant::now()), folder) {
+            (Some(Turn::Survey(brief)), folder) => {
+                let began = SystemTime::now();
+                self.jobs.spawn(async move {
+                    Done::Survey(began, look(&context, &handle, folder, &leash, brief).await, permit)
+                });
+            }
+            (Some(Turn::Run(job)), Some(folder)) => {
+                self.jobs.spawn(async move {
+                    let (outcome, run, log) = run::run(&context, &handle.task, &folder, &leash, &job).await;
+                    drop(permit);
+                    Done::Run(job.unit.workspace.clone(), outcome, run, log)
+                });
+            }
+            (Some(Turn::Run(job)), None) => {
+                let unready =
+                    Error::File { path: self.task.folder.display().to_string(), cause: "it is not prepared".into() };
+                self.machine.finished(&job.unit.workspace, Outcome::Failed(unready), Instant::now());
+            }
+            (None, _) => {}
+        }
+    }
+
+    /// Whether it began to write one.
+    fn acknowledge(&mut self) -> bool {
+        let Some(journal) = self.journal.clone() else { return false };
+        let Some((ledger, is_needed)) = self.machine.take_acknowledgement() else { return false };
+        let (store, task) = (self.context.store.clone(), self.task.clone());
+        let write = async move {
+            // The exceptions go first, as the acknowledgement may pass over one.
+            if is_needed {
+                store.save_ledger(&task.stored_as, &ledger).await?;
+            }
             for consumer in [APPLIED].into_iter().chain((!task.after.is_empty()).then_some(RELEASED)) {
-                journal.acknowledge(consumer, handled).await.map_err(|error| error.to_string())?;
+                journal.acknowledge(consumer, ledger.applied()).await.map_err(Error::journal(&journal.name))?;
             }
-        }
-        Ok(if inputs.held_from.is_some() { Ran::Holding } else { Ran::Fully })
-    }
-
-    /// From the latest look, if its journal still holds all that the task's state has seen.
-    async fn inputs(&self) -> Result<(Inputs, Option<Outlook>), String> {
-        let (watcher, task) = (self.watcher, self.task);
-        let mut outlook = None;
-        if let Some(tracking) = watcher.trackings.get(&task.name) {
-            let Outlook { journal, stored, .. } =
-                outlook.insert(feed::outlook(watcher, task, self.link, tracking).await?);
-            if let Some(witness) = self.progress.as_ref().and_then(Progress::witness) {
-                journal.verify(stored, &witness).await.map_err(|error| self.explain(error))?;
-            }
-        } else {
-            self.link.burst.send_replace(None);
-        }
-        let variables = serde_json::from_slice(&std::fs::read(task.folder.join(INPUT_FILE)).unwrap_or_default());
-        let before = Before {
-            variables: &variables.unwrap_or_default(),
-            progress: self.progress.as_ref(),
-            shown: self.shown.as_ref(),
+            Ok(ledger)
         };
-        Ok((inputs::gather(watcher, task, outlook.as_ref(), &before).await?, outlook))
+        self.jobs.spawn(write.map(Done::Acknowledgement));
+        true
     }
 
-    fn explain(&self, error: journal::Error) -> String {
-        let way_on = format!(
-            "; or, to go on from what is there, run `terraform state rm terraform_data.{WITNESS}` in {} and restart",
-            self.task.folder.display()
-        );
-        format!("{error}{}", if matches!(error, journal::Error::Lost(_)) { &way_on } else { "" })
-    }
-
-    /// The task's plan, made in a temporary folder and with no lock.
-    pub async fn inspect(&mut self) -> Result<String, String> {
-        self.until_ready().await?;
-        let _slot = self.watcher.slots.acquire().await;
-        let folder = tempfile::tempdir().map_err(|error| error.to_string())?;
-        let (terraform, (mut inputs, _)) = (self.prepare(folder.path()).await?, self.inputs().await?);
-        if let Some(kept) = self.progress.as_ref().filter(|_| inputs.progress.is_some()) {
-            inputs.variables[WITNESS] = kept.text().into();
+    fn take_in(&mut self, done: Done) {
+        let now = Instant::now();
+        match done {
+            Done::Survey(_, Ok((folder, remains, sight)), permit) if self.machine.tenure().is_some() => {
+                if let Sight::Services(sight) = &sight {
+                    self.journal = Some(sight.outlook.journal.clone());
+                }
+                self.machine.surveyed(remains, &sight, now);
+                folder.drop_plans_except(&self.machine.planned());
+                self.folder = Some(folder);
+                self.take_turn(permit);
+            }
+            Done::Survey(began, Err(error), _) if self.machine.tenure().is_some() => {
+                let retry = self.machine.survey_failed(error.clone(), now);
+                self.report(Run::since(began, Some(error.to_string())), "", retry);
+            }
+            Done::Survey(..) => {}
+            Done::Run(workspace, outcome, run, log) => {
+                if matches!(&outcome, Outcome::Failed(error) if error.calls_for_init()) {
+                    self.folder = None;
+                }
+                let retry = self.machine.finished(&workspace, outcome, now);
+                self.report(run, &log, retry);
+            }
+            Done::Acknowledgement(written) => {
+                self.machine.acknowledged(written.clone().ok());
+                if let Err(error) = written {
+                    let retry = self.machine.stumbled(error.clone(), now);
+                    self.report(Run::since(SystemTime::now(), Some(error.to_string())), "", retry);
+                }
+            }
         }
-        let mut turn = terraform.turn().await?;
-        turn.write(INPUT_FILE, &inputs.variables.to_string())?;
-        turn.run(&["plan", "-no-color", "-lock=false"]).await
     }
 
-    async fn prepare(&mut self, folder: &Path) -> Result<Terraform, String> {
-        let (config, task) = (&self.watcher.config, self.task);
-        let folder = std::fs::create_dir_all(folder)
-            .and_then(|()| folder.canonicalize())
-            .map_err(|error| format!("{}: {error}", folder.display()))?;
-        let mut backend = config.driver.backend.clone();
-        let inspects = self.watcher.mode == Mode::Inspect;
-        if inspects && backend.0 == "local" {
-            let states = task.folder.join(backend.1["workspace_dir"].as_str().unwrap_or(root::LOCAL_STATES));
-            backend.1["workspace_dir"] = json!(std::path::absolute(states).ok());
-        }
-        let (source, values) = (self.module_source(&folder)?, self.template_values().await?);
-        let generate = |backend| -> Root { root::generate(task, &config.driver, backend, &source, &values) };
-        let root = generate(&backend);
-        let mut environment = terraform::consul_environment(config);
-        if config.driver.persist_log && !inspects {
-            environment.extend(
-                [("TF_LOG", "INFO"), ("TF_LOG_PATH", "terraform.debug.log")]
-                    .map(|(name, value)| (name.into(), value.into())),
+    fn report(&self, run: Run, log: &str, retry: Option<Instant>) {
+        let (task, element, waiting) =
+            (&self.task.name, &run.element, self.machine.summary(Instant::now(), 0).awaiting_approval);
+        let counts = [&run.changes.added, &run.changes.changed, &run.changes.destroyed].map(Vec::len);
+        if let Some(error) = &run.error {
+            let delay = retry
+                .filter(|_| self.context.follows)
+                .map(|at| at.saturating_duration_since(Instant::now()).as_secs_f64().ceil());
+            let again = delay.map(|delay| {
+                format!("\nTrying again in {}", humantime::format_duration(Duration::from_secs_f64(delay)))
+            });
+            tracing::error!(task, element, "{error}{}", again.unwrap_or_default());
+        } else if let Some(reason) =
+            waiting.iter().find(|plan| plan.plan.as_ref() == Some(&run.id)).and_then(|plan| plan.reason.as_ref())
+        {
+            tracing::warn!(
+                task,
+                element,
+                "a plan waits for approval: {reason}. See `task show {task}`, and then `task approve {task}`"
+            );
+        } else if self.task.driver.log {
+            tracing::info!(task, element, "{log}");
+        } else if run.verdict == crate::watch::report::Verdict::Succeeded {
+            tracing::info!(
+                task,
+                element,
+                "Apply complete! Resources: {} added, {} changed, {} destroyed.",
+                counts[0],
+                counts[1],
+                counts[2]
             );
         }
-        environment.extend(root.environment.clone());
-        let terraform = Terraform { program: self.watcher.program.clone(), folder, environment };
-
-        let mut turn = terraform.turn().await?;
-        // A selected workspace that the backend no longer has would make `init` ask a question.
-        _ = std::fs::remove_file(terraform.folder.join(".terraform/environment"));
-        turn.init(&root).await?;
-        if !inspects {
-            turn.run(&["workspace", "select", "-no-color", "-or-create", &task.name]).await?;
-        } else if turn
-            .run(&["workspace", "list", "-no-color"])
-            .await?
-            .lines()
-            .any(|line| line.trim_start_matches(['*', ' ']) == task.name)
-        {
-            turn.write(".terraform/environment", &task.name)?;
-        } else {
-            // Creating the workspace would be a write. It has no state, and nor has this backend.
-            turn.init(&generate(&("local".into(), json!({})))).await?;
+        let needed = Vec::from_iter(waiting.into_iter().filter_map(|plan| plan.plan));
+        if let Err(error) = History::of(&self.task.folder).add(&run, log, &needed) {
+            tracing::warn!(task, "the run's record is not kept: {error}");
         }
-        self.progress = if progress::is_kept(task) { turn.progress().await? } else { None };
-        drop(turn);
-        Ok(terraform)
+        self.handle.record.count(run);
     }
+}
 
-    /// As in CTS, a local path counts from the watcher's working folder.
-    fn module_source(&self, folder: &Path) -> Result<String, String> {
-        let module = &self.task.module;
-        let path = PathBuf::from(module);
-        match path.canonicalize() {
-            Ok(found) if found.is_dir() => Ok(root::relative(folder, &found)),
-            _ if module.starts_with('.') || path.is_absolute() => {
-                Err(format!("module {module:?} is not a folder; paths count from where the watcher was started"))
-            }
-            _ => Ok(module.clone()),
+/// A survey. It prepares the folder first if there is none.
+async fn look(
+    context: &Context,
+    handle: &Handle,
+    folder: Option<Arc<Folder>>,
+    leash: &Leash,
+    mut brief: Brief,
+) -> Result<Surveyed, Error> {
+    let (task, is_prepared) = (&handle.task, folder.is_some());
+    let folder = match folder {
+        Some(folder) => folder,
+        None => Folder::open(task, &context.store.client, &task.folder).await?.into(),
+    };
+    let mut remains = None;
+    if !is_prepared || brief.needs_remains {
+        let mut turn = folder.turn(&task.stored_as, leash).await?;
+        if !is_prepared {
+            turn.init(&task.driver.backend).await?;
+        }
+        if brief.needs_remains {
+            let progress = &remains.insert(survey::remains(context, task, &turn).await?).progress;
+            brief.witness = progress.as_ref().and_then(|progress| progress.witness());
         }
     }
-
-    async fn template_values(&self) -> Result<BTreeMap<Source, String>, String> {
-        let mut values = BTreeMap::new();
-        for source in self.task.providers.iter().flat_map(|provider| &provider.sources) {
-            let value = match source {
-                Source::Variable(name) => std::env::var(name)
-                    .map_err(|_| format!("a terraform_provider block needs the variable {name}, which is not set"))?,
-                Source::Key(key) => {
-                    let pair = self
-                        .watcher
-                        .client
-                        .read(&Default::default(), key, false)
-                        .await
-                        .map_err(|error| error.to_string())?
-                        .pop();
-                    String::from_utf8_lossy(
-                        &pair
-                            .ok_or_else(|| {
-                                format!("a terraform_provider block needs the key {key}, which does not exist")
-                            })?
-                            .value,
-                    )
-                    .into()
-                }
-            };
-            values.insert(source.clone(), value);
-        }
-        Ok(values)
-    }
+    let sight = tokio::select! {
+        sight = survey::sight(context, task, &handle.feed, &brief) => sight?,
+        () = leash.signal.cancelled() => return Err(Error::Refused("the watcher got a second signal".into())),
+    };
+    Ok((folder, remains, sight))
 }

@@ -6,34 +6,56 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::Witness;
 use crate::services::entry::{Kind, Position};
+use crate::services::history::Event;
 use crate::services::instance::Instance;
+use crate::services::view::View;
 use crate::text::digest;
-use crate::watch::config::Task;
+use crate::watch::error::Error;
+use crate::watch::terraform::WITNESS;
 
-/// The resource that keeps it, and that resource's variable.
-pub const WITNESS: &str = "sluice_journal";
 const FORMAT: u64 = 1;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
     format: u64,
     id: String,
-    pub at: Position,
+    at: Position,
     /// `register`, `deregister` or `none`. Release 0.1.0 does not say, and keeps this only for the first two.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     event: Option<String>,
+    /// The other options that decide which elements there are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shape: Option<String>,
     /// The last entry that the task handled before it got that event.
     #[serde(default)]
     pub from: u64,
     /// For an unfiltered task with `max_deregistrations`, a mark for each instance that its module has.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown: Option<BTreeSet<String>>,
+    #[serde(default)]
+    pub isolated: Isolated,
 }
 
-/// A map that must never shrink needs its journal to be the same one, and a limit needs something to count from.
-pub fn is_kept(task: &Task) -> bool {
-    task.watched()
-        .is_some_and(|services| services.options.view.event.is_some() || services.options.max_deregistrations.is_some())
+/// Which elements have states of their own.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Isolated {
+    /// The first and the last sequence of each time with `isolation = "element"`.
+    pub spans: Vec<(u64, Option<u64>)>,
+    /// The keys of elements in those spans that were in the task's own state already.
+    pub except: BTreeSet<String>,
+}
+
+impl Isolated {
+    pub fn is_on(&self) -> bool {
+        self.spans.last().is_some_and(|(_, last)| last.is_none())
+    }
+
+    pub fn covers(&self, event: &Event) -> bool {
+        let is_inside =
+            |(first, last): &(u64, Option<u64>)| (*first..=last.unwrap_or(u64::MAX)).contains(&event.sequence);
+        self.spans.iter().any(is_inside) && !self.except.contains(&event.key)
+    }
 }
 
 pub fn mark(instance: &Instance) -> String {
@@ -44,14 +66,19 @@ fn name(event: Option<Kind>) -> String {
     event.map_or("none".into(), Kind::name)
 }
 
+fn shape(view: &View) -> String {
+    format!("{:?} once={} skip={}", view.granularity, view.once, view.skip_initial).to_lowercase()
+}
+
 impl Progress {
-    pub fn new(Witness { id, at }: Witness, event: Option<Kind>, from: u64, shown: Option<BTreeSet<String>>) -> Self {
-        Self { format: FORMAT, id, at, event: Some(name(event)), from, shown }
+    pub fn new(Witness { id, at }: Witness, view: &View, isolated: Isolated) -> Self {
+        let (event, shape) = (Some(name(view.event)), Some(shape(view)));
+        Self { format: FORMAT, id, at, event, shape, from: view.from, shown: None, isolated }
     }
 
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, Error> {
         let progress = serde_json::from_str::<Self>(text).ok().filter(|progress| progress.format == FORMAT);
-        progress.ok_or_else(|| format!("terraform_data.{WITNESS} in the state cannot be read; upgrade Sluice"))
+        progress.ok_or_else(|| Error::Unreadable(format!("terraform_data.{WITNESS} in the state")))
     }
 
     pub fn text(&self) -> String {
@@ -66,6 +93,11 @@ impl Progress {
     pub fn was_for(&self, event: Option<Kind>) -> bool {
         self.event.as_ref().map_or(event.is_some(), |own| *own == name(event))
     }
+
+    /// Whether the state was made for a map that never shrinks, and `view` gives another.
+    pub fn is_reshaped_by(&self, view: &View) -> bool {
+        !self.was_for(None) && (!self.was_for(view.event) || self.shape.as_ref().is_some_and(|own| *own != shape(view)))
+    }
 }
 
 #[cfg(test)]
@@ -78,6 +110,6 @@ mod tests {
         let progress = Progress::parse(text).unwrap();
         assert_eq!((progress.witness().unwrap().at.sequence, progress.from), (6, 0));
         assert!(progress.was_for(Some(Kind::Register)) && !progress.was_for(None));
-        assert!(Progress::parse(&text.replace(":1,", ":2,")).unwrap_err().contains("upgrade Sluice"));
+        assert!(Progress::parse(&text.replace(":1,", ":2,")).unwrap_err().to_string().contains("A newer Sluice"));
     }
 }

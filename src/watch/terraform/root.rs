@@ -4,21 +4,22 @@
 //! are often secrets, travel in the environment. The module call is named as CTS names it, so CTS's state fits.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::hcl_text::{Hcl, block, body};
-use crate::watch::config::{Condition, Driver, Source, TEMPLATE, Task};
-use crate::watch::task::progress::{WITNESS, is_kept};
+use crate::watch::config::{Condition, Source, TEMPLATE, Task};
 
-pub const INPUT_FILE: &str = "inputs.auto.tfvars.json";
-
+/// The resource that keeps a task's progress in its state, and that resource's variable.
+pub const WITNESS: &str = "sluice_journal";
 pub const LOCAL_STATES: &str = "terraform.tfstate.d";
 
 pub struct Root {
     pub files: BTreeMap<&'static str, String>,
     pub environment: BTreeMap<String, String>,
+    /// The values of its providers that may be secrets.
+    pub secrets: Vec<String>,
 }
 
 /// The variables that the watcher fills for the module.
@@ -40,13 +41,7 @@ fn inputs(task: &Task) -> Vec<&'static str> {
 }
 
 /// `source` is the module's address from the root module's folder. `values` fills templates.
-pub fn generate(
-    task: &Task,
-    driver: &Driver,
-    backend: &(String, Value),
-    source: &str,
-    values: &BTreeMap<Source, String>,
-) -> Root {
+pub fn generate(task: &Task, backend: &(String, Value), source: &str, values: &BTreeMap<Source, String>) -> Root {
     let code = |text: &str| Hcl::Code(text.into());
     let variables: Vec<_> = inputs(task).into_iter().chain(task.variables.keys().map(String::as_str)).collect();
 
@@ -55,7 +50,7 @@ pub fn generate(
         task.name
     );
     main.extend(task.description.lines().map(|line| format!("# {line}\n")));
-    let requirement = |name: &String| match driver.required_providers.get(name) {
+    let requirement = |name: &String| match task.driver.required_providers.get(name) {
         None if name == "sluice" => {
             Some((name.clone(), Hcl::from(&json!({ "source": crate::release::mirror::SOURCE }))))
         }
@@ -69,7 +64,7 @@ pub fn generate(
     let mut call = vec![("source".to_string(), Hcl::text(source))];
     call.extend(task.version.iter().map(|version| ("version".into(), Hcl::text(version))));
     call.extend(variables.iter().map(|name| (name.to_string(), code(&format!("var.{name}")))));
-    main += &block(&format!("module \"{}\"", task.name), &call);
+    main += &block(&format!("module \"{}\"", task.stored_as), &call);
 
     let mut declarations = String::from_iter(
         variables.iter().map(|name| block(&format!("variable \"{name}\""), &[("type".into(), code("any"))])),
@@ -77,7 +72,7 @@ pub fn generate(
     let secret_map =
         [("type".into(), code("map(string)")), ("sensitive".into(), code("true")), ("default".into(), code("{}"))];
     declarations += &block("variable \"sluice_provider_settings\"", &secret_map);
-    if is_kept(task) {
+    if task.keeps_progress() {
         declarations += &block(&format!("variable \"{WITNESS}\""), &[("type".into(), code("string"))]);
         main += "# How far the journal had come. If it is ever lost or older, the task stops instead of destroying what it made.\n";
         main += &block(
@@ -108,6 +103,7 @@ pub fn generate(
             json["provider"][&provider.name] = as_references(&provider.settings, &mut settings, &fill);
         }
     }
+    let secrets = settings.values().chain(environment.values()).chain(values.values()).cloned().collect();
     environment.insert("TF_VAR_sluice_provider_settings".into(), body_of(&settings));
 
     let files = [
@@ -116,7 +112,7 @@ pub fn generate(
         ("settings.tf.json", format!("{json:#}\n")),
         ("variables.auto.tfvars.json", format!("{:#}\n", json!(task.variables))),
     ];
-    Root { files: files.into(), environment }
+    Root { files: files.into(), environment, secrets }
 }
 
 /// Terraform reads a map in a `TF_VAR_` as HCL.
@@ -142,15 +138,8 @@ fn as_references(value: &Value, settings: &mut BTreeMap<String, String>, fill: &
 
 /// The path from `folder` to `target` as a module source. Terraform uses a relative one in place, and copies any other.
 pub fn relative(folder: &Path, target: &Path) -> String {
-    let shared = folder.components().zip(target.components()).take_while(|(a, b)| a == b).count();
-    if shared == 0 {
-        return target.display().to_string();
+    match pathdiff::diff_paths(target, folder).filter(|path| path.is_relative()) {
+        Some(path) => format!("./{}", path.display()).replace('\\', "/").replacen("./../", "../", 1),
+        None => target.display().to_string(),
     }
-    let path: PathBuf = folder
-        .components()
-        .skip(shared)
-        .map(|_| Component::ParentDir)
-        .chain(target.components().skip(shared))
-        .collect();
-    format!("./{}", path.display()).replace('\\', "/").replacen("./../", "../", 1)
 }

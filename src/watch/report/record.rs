@@ -1,0 +1,67 @@
+//! What one task has done since this watcher started.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Mutex;
+use std::time::SystemTime;
+
+use tokio::sync::watch;
+
+use super::history::{Run, Verdict};
+use super::summary::Summary;
+use crate::locked::Locked;
+use crate::services::entry::Kind;
+
+/// As many as CTS shows.
+const KEPT_RUNS: usize = 5;
+pub const STATUSES: [&str; 4] = ["successful", "errored", "critical", "unknown"];
+
+#[derive(Clone, Default)]
+pub struct Tally {
+    /// The latest first.
+    pub runs: VecDeque<Run>,
+    pub successes: u64,
+    pub failures: u64,
+    /// In Unix seconds.
+    pub last_success: u64,
+    /// How many changes of each kind this watcher has journaled.
+    pub journaled: BTreeMap<String, u64>,
+}
+
+#[derive(Default)]
+pub struct Record {
+    pub tally: Mutex<Tally>,
+    pub summary: watch::Sender<Summary>,
+}
+
+impl Record {
+    pub fn count_journaled(&self, kind: Kind) {
+        *self.tally.locked().journaled.entry(kind.name()).or_default() += 1;
+    }
+
+    /// A problem that keeps the task from running counts as a failed run, as in CTS.
+    pub fn note_problem(&self, message: &str) {
+        self.count(Run::since(SystemTime::now(), Some(message.into())));
+    }
+
+    pub fn count(&self, run: Run) {
+        let mut tally = self.tally.locked();
+        match run.verdict {
+            Verdict::Succeeded => (tally.successes, tally.last_success) = (tally.successes + 1, crate::journal::now()),
+            Verdict::Failed => tally.failures += 1,
+            Verdict::Planned => return,
+        }
+        tally.runs.push_front(run);
+        tally.runs.truncate(KEPT_RUNS);
+    }
+
+    /// One of [`STATUSES`]. The success of one element does not hide the failure of another.
+    pub fn status(&self) -> &'static str {
+        let tally = self.tally.locked();
+        match [0, 1].map(|age| tally.runs.get(age).map(|run| run.verdict == Verdict::Succeeded)) {
+            [None, _] => "unknown",
+            [Some(true), _] if self.summary.borrow().failed.is_empty() => "successful",
+            [Some(false), Some(false)] => "critical",
+            _ => "errored",
+        }
+    }
+}

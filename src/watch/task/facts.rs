@@ -1,0 +1,44 @@
+//! What a task is told about the world. `survey` reads it, and `memory` decides from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::progress::Progress;
+use crate::journal::Outlook;
+use crate::services::diff::Refusal;
+use crate::services::entry::Entry;
+use crate::watch::store::Ledger;
+
+/// What earlier runs have left, on this watcher or another. It is read once in a tenure.
+#[derive(Clone, Default)]
+pub struct Remains {
+    pub progress: Option<Progress>,
+    /// The `for_each` keys in the task's own state.
+    pub state_keys: BTreeSet<String>,
+    /// Those of the task's workspaces that exist.
+    pub workspaces: BTreeSet<String>,
+    /// Whether its own was among them at first.
+    pub had_state: bool,
+    pub ledger: Ledger,
+    /// The variables of the last run on this machine.
+    pub last_inputs: Value,
+}
+
+/// The task's condition, as it is now.
+pub enum Sight {
+    Services(Box<ServiceSight>),
+    /// The value of another condition, and the part of it whose change runs the task.
+    Value(Value, String),
+}
+
+pub struct ServiceSight {
+    pub outlook: Outlook,
+    /// The acknowledgement, and the entries after it.
+    pub applied: u64,
+    pub entries: Vec<Entry>,
+    /// By sequence, each deregistration that `after` holds, with the tasks that it waits for.
+    pub held: BTreeMap<u64, Vec<String>>,
+    /// The outlook's pending entries have not been recorded, as too many have left.
+    pub refusal: Option<Refusal>,
+}

@@ -1,0 +1,156 @@
+//! A task's folder, and what Terraform needs to run in it.
+//!
+//! | path | holds |
+//! | --- | --- |
+//! | `*.tf`, `*.json` | the root module, and the inputs of the task's own state |
+//! | `terraform.log` | the output of the last command on that state |
+//! | `work/` | saved plans, and the inputs and output of elements while they run |
+//! | `runs/` | the history of runs |
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::process::private;
+use super::program::locate;
+use super::root;
+use crate::consul::{self, Client, Scope};
+use crate::watch::config::{Source, Task};
+use crate::watch::error::Error;
+
+pub(super) const AUTOMATIC_INPUTS: &str = "inputs.auto.tfvars.json";
+/// With `isolation = "element"`. Terraform would read the automatic file for every element.
+pub(super) const SHARED_INPUTS: &str = "inputs.tfvars.json";
+/// A shorter value is too common to be told from other text.
+const SHORTEST_SECRET: usize = 6;
+
+pub struct Folder {
+    pub(super) task: Arc<Task>,
+    pub(super) program: PathBuf,
+    pub(super) path: PathBuf,
+    pub(super) environment: BTreeMap<String, String>,
+    pub(super) source: String,
+    pub(super) templates: BTreeMap<Source, String>,
+    /// What must not show in a log or an answer.
+    secrets: Vec<String>,
+}
+
+pub fn create_private_folder(path: &Path) -> Result<(), Error> {
+    fs::create_dir_all(path).map_err(Error::file(path))?;
+    #[cfg(unix)]
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700)).map_err(Error::file(path))?;
+    Ok(())
+}
+
+impl Folder {
+    /// `path` is the task's folder, or a temporary one for a plan that must leave no trace.
+    pub async fn open(task: &Arc<Task>, client: &Client, path: &Path) -> Result<Self, Error> {
+        let program = locate(&task.driver).await?;
+        let path = fs::create_dir_all(path).and_then(|()| path.canonicalize()).map_err(Error::file(path))?;
+        create_private_folder(&path.join("work"))?;
+        let (source, templates) = (module_source(&task.module, &path)?, template_values(task, client).await?);
+        let root = root::generate(task, &task.driver.backend, &source, &templates);
+        let mut environment = consul_environment(client);
+        let consuls =
+            ["token", "http_auth"].into_iter().filter_map(|name| client.settings().text(name).map(String::from));
+        let mut secrets =
+            Vec::from_iter(root.secrets.into_iter().chain(consuls).filter(|secret| secret.len() >= SHORTEST_SECRET));
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        if task.driver.persist_log {
+            environment.extend(
+                [("TF_LOG", "INFO"), ("TF_LOG_PATH", "terraform.debug.log")]
+                    .map(|(name, value)| (name.into(), value.into())),
+            );
+        }
+        environment.extend(root.environment);
+        Ok(Self { task: task.clone(), program, path, environment, source, templates, secrets })
+    }
+
+    /// The variables of the last run on the task's own state, if it was made on this machine.
+    pub fn last_inputs(task: &Task) -> Value {
+        let bytes =
+            [AUTOMATIC_INPUTS, SHARED_INPUTS].into_iter().find_map(|name| fs::read(task.folder.join(name)).ok());
+        serde_json::from_slice(&bytes.unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// Plans hold secrets, so those that nobody waits for any more must go.
+    pub fn drop_plans_except(&self, workspaces: &BTreeSet<String>) {
+        for file in fs::read_dir(self.path.join("work")).into_iter().flatten().flatten() {
+            let name = file.file_name().to_string_lossy().into_owned();
+            if name.strip_suffix(".tfplan").is_some_and(|workspace| !workspaces.contains(workspace)) {
+                _ = fs::remove_file(file.path());
+            }
+        }
+    }
+
+    pub(super) fn write(&self, name: &str, text: &str) -> Result<(), Error> {
+        let path = self.path.join(name);
+        private()
+            .truncate(true)
+            .open(&path)
+            .and_then(|mut file| file.write_all(text.as_bytes()))
+            .map_err(Error::file(&path))
+    }
+
+    pub(super) fn hide_secrets(&self, text: String) -> String {
+        // In `-json` output a secret is escaped.
+        let spellings =
+            self.secrets.iter().flat_map(|secret| [secret.clone(), json!(secret).to_string().trim_matches('"').into()]);
+        spellings.fold(text, |text, secret| text.replace(&secret, "(hidden)"))
+    }
+
+    /// Drops a provider from the lock file, so that `init` chooses its version anew and no other's.
+    pub(super) fn unlock_provider(&self, source: &str) -> Result<(), Error> {
+        const LOCK: &str = ".terraform.lock.hcl";
+        let text = fs::read_to_string(self.path.join(LOCK)).unwrap_or_default();
+        let Some((before, rest)) = text.split_once(&format!("provider \"{source}\" {{")) else { return Ok(()) };
+        self.write(LOCK, &format!("{before}{}", rest.split_once("\n}\n").map_or("", |(_, after)| after)))
+    }
+}
+
+/// The watcher's Consul settings as variables, for the state backend and for providers.
+fn consul_environment(client: &Client) -> BTreeMap<String, String> {
+    let inherited = |setting: &crate::settings::Setting| {
+        let (variable, value) = (setting.variables.last()?, client.settings().text(setting.name)?);
+        // Terraform runs in another folder.
+        let is_path = setting.name.ends_with("_file") || setting.name.ends_with("_path");
+        let absolute = std::path::absolute(value).ok().filter(|_| is_path);
+        Some((variable.to_string(), absolute.map_or(value.into(), |path| path.display().to_string())))
+    };
+    consul::SETTINGS.iter().filter_map(inherited).collect()
+}
+
+/// As in CTS, a local path counts from the watcher's working folder.
+fn module_source(module: &str, folder: &Path) -> Result<String, Error> {
+    match Path::new(module).canonicalize() {
+        Ok(found) if found.is_dir() => Ok(root::relative(folder, &found)),
+        _ if module.starts_with('.') || Path::new(module).is_absolute() => Err(Error::NoModule(module.into())),
+        _ => Ok(module.into()),
+    }
+}
+
+async fn template_values(task: &Task, client: &Client) -> Result<BTreeMap<Source, String>, Error> {
+    let mut values = BTreeMap::new();
+    for source in task.providers.iter().flat_map(|provider| &provider.sources) {
+        let value = match source {
+            Source::Variable(name) => {
+                std::env::var(name).map_err(|_| Error::Template(format!("the variable {name}, which is not set")))?
+            }
+            Source::Key(key) => {
+                let pair = client
+                    .read(&Scope::default(), key, false)
+                    .await
+                    .map_err(Error::consul("read a template's key"))?
+                    .pop();
+                let pair = pair.ok_or_else(|| Error::Template(format!("the key {key}, which does not exist")))?;
+                String::from_utf8_lossy(&pair.value).into()
+            }
+        };
+        values.insert(source.clone(), value);
+    }
+    Ok(values)
+}

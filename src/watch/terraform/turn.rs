@@ -1,0 +1,252 @@
+//! The Terraform commands that run on one state of a task's folder.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{Read, Seek};
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::folder::{AUTOMATIC_INPUTS, Folder, SHARED_INPUTS};
+use super::output::Output;
+use super::process::{Leash, Log};
+use super::root::{self, LOCAL_STATES, WITNESS};
+use crate::release::mirror;
+use crate::watch::config::Isolation;
+use crate::watch::error::Error;
+
+/// What the task's own state holds.
+#[derive(Clone, Default)]
+pub struct State {
+    pub witness: Option<String>,
+    /// Each `for_each` key of its resources and modules.
+    pub keys: BTreeSet<String>,
+}
+
+/// One state of the folder, for which no other Terraform runs.
+pub struct Turn<'a> {
+    folder: &'a Folder,
+    workspace: String,
+    leash: &'a Leash,
+    log: Log,
+    /// All that its commands have said.
+    pub output: Output,
+}
+
+impl Folder {
+    pub async fn turn<'a>(&'a self, workspace: &str, leash: &'a Leash) -> Result<Turn<'a>, Error> {
+        let name =
+            if workspace == self.task.stored_as { "terraform.log".into() } else { format!("work/{workspace}.log") };
+        let log = Log::lock(&self.path.join(name), leash).await?;
+        Ok(Turn { folder: self, workspace: workspace.into(), leash, log, output: Output::default() })
+    }
+}
+
+impl Turn<'_> {
+    fn command(&self, workspace: &str, arguments: &[&str]) -> Command {
+        let Folder { program, path, environment, .. } = self.folder;
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(path).stdin(Stdio::null());
+        // Inherited, this would make all tasks share one data folder.
+        command.env_remove("TF_DATA_DIR").env("TF_IN_AUTOMATION", "1").env("TF_INPUT", "0").envs(environment);
+        command.env("TF_WORKSPACE", workspace);
+        // In its own group, Ctrl-C at the watcher's terminal does not reach it.
+        #[cfg(unix)]
+        command.process_group(0);
+        command
+    }
+
+    /// Returns the exit code, which is 0 or one of `also`, and the output.
+    async fn run_in(&mut self, workspace: &str, arguments: &[&str], also: &[i32]) -> Result<(i32, Output), Error> {
+        let (mut command, failed) = (self.command(workspace, arguments), || Error::file(&self.folder.path));
+        self.log.attach(&mut command).map_err(failed())?;
+        let (status, stopped) = self.leash.run(&mut command).await?;
+        let output = Output::parse(&self.folder.hide_secrets(self.log.read().map_err(failed())?));
+        self.log.replace(&output.log).map_err(failed())?;
+        self.output.log += &output.log;
+        self.output.warnings.clone_from(&output.warnings);
+        (self.output.planned, self.output.applied) = (output.planned.clone(), output.applied.clone());
+        let command = arguments[0].into();
+        match (status.code().filter(|code| *code == 0 || also.contains(code)), stopped) {
+            (Some(code), _) => Ok((code, output)),
+            (None, Some(reason)) => Err(Error::Stopped { command, reason }),
+            (None, None) => Err(Error::Terraform { command, status: status.to_string(), message: output.failure() }),
+        }
+    }
+
+    async fn run(&mut self, arguments: &[&str]) -> Result<Output, Error> {
+        Ok(self.run_in(&self.workspace.clone(), arguments, &[]).await?.1)
+    }
+
+    /// Writes the root module, and installs its providers and modules.
+    pub async fn init(&mut self, backend: &(String, Value)) -> Result<(), Error> {
+        static CONFLICT: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"locked\s+provider\s+(\S+)\s+(\S+)\s+does\s+not\s+match").expect("the pattern is valid")
+        });
+        let (folder, path) = (self.folder, &self.folder.path);
+        // CTS writes these beside the files that we replace.
+        for stale in [
+            "terraform.tfvars",
+            "providers.auto.tfvars",
+            "variables.module.tf",
+            "variables.auto.tfvars",
+            "terraform.tfvars.tmpl",
+        ] {
+            _ = fs::rename(path.join(stale), path.join(format!("{stale}.cts")));
+        }
+        let root = root::generate(&folder.task, backend, &folder.source, &folder.templates);
+        root.files.iter().try_for_each(|(name, text)| folder.write(name, text))?;
+        // Terraform looks here by itself, so a module can use this very provider with no installation.
+        mirror::install(&path.join("terraform.d/plugins"), &Default::default()).map_err(Error::file(path))?;
+        folder.unlock_provider(mirror::SOURCE)?;
+        // `-reconfigure` does not forget the last backend if there is none now.
+        _ = fs::remove_file(path.join(".terraform/terraform.tfstate"));
+
+        let init = ["init", "-no-color", "-reconfigure"];
+        if let Err(error) = self.run_in("default", &init, &[]).await {
+            let log = self.output.log.clone();
+            let conflicts = Vec::from_iter(CONFLICT.captures_iter(&log));
+            if conflicts.is_empty() {
+                return Err(error);
+            }
+            for conflict in conflicts {
+                let (provider, version) = (&conflict[1], &conflict[2]);
+                tracing::warn!(
+                    task = folder.task.name,
+                    "the configuration no longer allows {provider} {version}, so another version of it is installed"
+                );
+                folder.unlock_provider(provider)?;
+            }
+            self.run_in("default", &init, &[]).await?;
+        }
+        // For a person who runs Terraform in this folder.
+        _ = fs::create_dir_all(path.join(".terraform"));
+        folder.write(".terraform/environment", &folder.task.stored_as)
+    }
+
+    /// The backend's settings for a folder that is not the task's own.
+    pub fn backend_elsewhere(&self) -> (String, Value) {
+        let (task, mut backend) = (&self.folder.task, self.folder.task.driver.backend.clone());
+        if backend.0 == "local" {
+            let states = task.folder.join(backend.1["workspace_dir"].as_str().unwrap_or(LOCAL_STATES));
+            backend.1["workspace_dir"] = json!(std::path::absolute(states).ok());
+        }
+        backend
+    }
+
+    /// The standard output of a command. It does not go through the log: it may hold secrets.
+    async fn ask(&self, workspace: &str, arguments: &[&str]) -> Result<String, Error> {
+        let failed = || Error::file(&self.folder.path);
+        let file = || tempfile::tempfile_in(self.folder.path.join("work")).map_err(failed());
+        let (mut command, mut streams) = (self.command(workspace, arguments), [file()?, file()?]);
+        command.stdout(streams[0].try_clone().map_err(failed())?).stderr(streams[1].try_clone().map_err(failed())?);
+        let ((status, stopped), mut bytes) = (self.leash.run(&mut command).await?, Vec::new());
+        let stream = &mut streams[usize::from(!status.success())];
+        stream.rewind().and_then(|()| stream.read_to_end(&mut bytes)).map_err(failed())?;
+        let (text, command) = (String::from_utf8_lossy(&bytes).into_owned(), arguments[0].into());
+        match stopped {
+            Some(reason) => Err(Error::Stopped { command, reason }),
+            None if status.success() => Ok(text),
+            None => {
+                Err(Error::Terraform { command, status: status.to_string(), message: self.folder.hide_secrets(text) })
+            }
+        }
+    }
+
+    /// All workspaces of the backend.
+    pub async fn workspaces(&self) -> Result<BTreeSet<String>, Error> {
+        let listing = self.ask("default", &["workspace", "list", "-no-color"]).await?;
+        let names = listing.lines().filter_map(|line| line.strip_prefix("  ")).map(str::trim);
+        Ok(names
+            .filter(|name| !name.is_empty() && !name.contains(' ') && *name != "default")
+            .map(String::from)
+            .collect())
+    }
+
+    pub async fn state(&self) -> Result<State, Error> {
+        static MODULE_KEY: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r#"\[("(?:[^"\\]|\\.)*")\]"#).expect("the pattern is valid"));
+        let (text, mut state) = (self.ask(&self.workspace, &["state", "pull", "-no-color"]).await?, State::default());
+        let document: Value = serde_json::from_str(&text).unwrap_or_default();
+        for resource in document["resources"].as_array().into_iter().flatten() {
+            if resource["name"] == WITNESS && resource["module"].is_null() {
+                state.witness = resource["instances"][0]["attributes"]["input"]["value"].as_str().map(String::from);
+            }
+            let of_modules = MODULE_KEY.captures_iter(resource["module"].as_str().unwrap_or_default());
+            state.keys.extend(of_modules.filter_map(|key| serde_json::from_str::<String>(&key[1]).ok()));
+            let instances = resource["instances"].as_array().into_iter().flatten();
+            state.keys.extend(instances.filter_map(|instance| instance["index_key"].as_str()).map(String::from));
+        }
+        Ok(state)
+    }
+
+    /// Writes the variables, and returns the option that names their file.
+    fn give(&self, variables: &Value) -> Result<String, Error> {
+        let Folder { task, path, .. } = self.folder;
+        let name = match (self.workspace == task.stored_as, task.isolation) {
+            (false, _) => format!("work/{}.tfvars.json", self.workspace),
+            (true, Isolation::Task) => AUTOMATIC_INPUTS.into(),
+            (true, Isolation::Element) => SHARED_INPUTS.into(),
+        };
+        if self.workspace == task.stored_as {
+            [AUTOMATIC_INPUTS, SHARED_INPUTS]
+                .iter()
+                .filter(|other| **other != name)
+                .for_each(|other| _ = fs::remove_file(path.join(other)));
+        }
+        self.folder.write(&name, &format!("{variables:#}\n"))?;
+        Ok(format!("-var-file={name}"))
+    }
+
+    fn plan_file(&self) -> String {
+        format!("work/{}.tfplan", self.workspace)
+    }
+
+    pub async fn apply(&mut self, variables: &Value, options: &[&str]) -> Result<(), Error> {
+        let file = self.give(variables)?;
+        // Terraform reads the automatic file by itself.
+        let file = [file.as_str()].into_iter().filter(|file| !file.ends_with(AUTOMATIC_INPUTS));
+        let arguments = ["apply", "-json", "-auto-approve", "-lock-timeout=60s"].into_iter().chain(file);
+        self.run(&Vec::from_iter(arguments.chain(options.iter().copied()))).await.map(drop)
+    }
+
+    /// Saves a plan for [`Self::apply_plan`].
+    pub async fn save_plan(&mut self, variables: &Value, options: &[&str]) -> Result<(), Error> {
+        let (file, out) = (self.give(variables)?, format!("-out={}", self.plan_file()));
+        self.run(&[&["plan", "-json", "-lock-timeout=60s", &file, &out], options].concat()).await.map(drop)
+    }
+
+    pub async fn show_plan(&self) -> Result<String, Error> {
+        Ok(self.folder.hide_secrets(self.ask(&self.workspace, &["show", "-no-color", &self.plan_file()]).await?))
+    }
+
+    /// Terraform refuses the plan if the state has changed since.
+    pub async fn apply_plan(&mut self) -> Result<(), Error> {
+        let outcome = self.run(&["apply", "-json", "-lock-timeout=60s", &self.plan_file()]).await;
+        _ = fs::remove_file(self.folder.path.join(self.plan_file()));
+        outcome.map(drop)
+    }
+
+    /// A plan that takes no lock, and whether it has changes.
+    pub async fn preview(&mut self, variables: &Value, options: &[&str]) -> Result<(String, bool), Error> {
+        let (file, workspace) = (self.give(variables)?, self.workspace.clone());
+        let arguments = [&["plan", "-no-color", "-lock=false", "-detailed-exitcode", &file], options].concat();
+        self.run_in(&workspace, &arguments, &[2]).await.map(|(code, output)| (output.log, code == 2))
+    }
+
+    /// Terraform refuses this while the state holds a resource.
+    pub async fn delete_workspace(&self) -> Result<(), Error> {
+        self.ask("default", &["workspace", "delete", "-no-color", &self.workspace]).await.map(drop)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        for ending in ["log", "tfvars.json"] {
+            _ = fs::remove_file(self.folder.path.join(format!("work/{}.{ending}", self.workspace)));
+        }
+    }
+}
