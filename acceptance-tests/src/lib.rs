@@ -9,6 +9,7 @@ pub mod history;
 pub mod nomad;
 pub mod pki;
 pub mod process;
+pub mod relay;
 pub mod simulator;
 pub mod tools;
 pub mod traefik;

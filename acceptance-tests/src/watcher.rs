@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use crate::consul::Consul;
-use crate::process::{Process, eventually, loopback_client};
+use crate::process::{Finished, Process, eventually, loopback_client};
 use crate::tools::{sluice, tool};
 use crate::workspace::Workspace;
 
 pub struct Watcher {
     pub process: Process,
-    api: String,
+    pub api: String,
 }
 
 impl Workspace {
@@ -43,7 +43,17 @@ impl Workspace {
     }
 
     pub fn watch(&self) -> Watcher {
-        let mut process = self.start_watch(&[]);
+        Watcher::of(self.start_watch(&[]))
+    }
+
+    /// A `task` command, which asks no question.
+    pub fn task(&self, arguments: &[&str]) -> Finished {
+        self.sluice(&[&["task"], arguments, &["-auto-approve"]].concat())
+    }
+}
+
+impl Watcher {
+    pub fn of(mut process: Process) -> Self {
         let mut api = None;
         eventually("the watcher listens", || {
             assert!(process.is_running(), "the watcher has exited");
@@ -53,11 +63,36 @@ impl Workspace {
                 .and_then(|(_, rest)| Some(rest.split_once('\n')?.0.to_string()));
             api.is_some()
         });
-        Watcher { process, api: api.unwrap() }
+        Self { process, api: api.unwrap() }
     }
-}
 
-impl Watcher {
+    /// What `/v1/status/tasks` says of a task.
+    pub fn status(&self, task: &str) -> Value {
+        self.json(&format!("/v1/status/tasks/{task}"))[task].take()
+    }
+
+    #[track_caller]
+    pub fn await_phase(&self, task: &str, phase: &str) {
+        eventually(&format!("{task} is {phase}"), || self.status(task)["phase"] == phase);
+    }
+
+    /// Sends SIGHUP, and waits until the log has said how that went.
+    pub fn reload(&self) {
+        let reloads = || self.process.output().matches("reloaded").count();
+        let before = reloads();
+        self.process.signal("HUP");
+        eventually("the watcher has read its files", || reloads() > before);
+    }
+
+    pub fn stop(self) {
+        self.process.signal("TERM");
+        self.process.wait().succeeds();
+    }
+
+    pub fn failures(&self, task: &str) -> u64 {
+        self.metric("runs_total", task, ",result=\"failure\"")
+    }
+
     pub fn get(&self, path: &str) -> (u16, String) {
         let response = loopback_client().get(format!("{}{path}", self.api)).send().unwrap();
         (response.status().as_u16(), response.text().unwrap())

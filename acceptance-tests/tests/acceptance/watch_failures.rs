@@ -150,3 +150,153 @@ fn a_lost_journal_stops_a_filtered_task_instead_of_destroying_what_it_made() {
         (vec!["a".into()], vec![])
     );
 }
+
+#[test]
+fn back_off_holds_for_every_failure_however_many_events_come() {
+    let (consul, _) = Consul::counting(None);
+    let tasks =
+        ["missing", "broken", "log"].map(|module| task(module, "", "").replace("./log", &format!("./{module}")));
+    let workspace = watching(&consul, &(NO_BUFFER.to_string() + &tasks.concat()));
+    workspace.write("broken/main.tf", "module \"x\" { source = \"./nope\" }");
+    switch(&workspace, "log", "fail", true);
+    let (watcher, began) = (workspace.watch(), std::time::Instant::now());
+    for number in 0..40 {
+        consul.register("web", &format!("i{number}"));
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    // The tries come after 0, 1, 3, 7 and so on seconds.
+    let tries = ["missing", "broken", "log"].map(|task| watcher.failures(task));
+    let most = u64::from((began.elapsed().as_secs() + 1).ilog2()) + 1;
+    assert!(tries.iter().all(|tries| *tries <= most) && tries[0] > 0, "{tries:?}");
+    assert_eq!(
+        consul
+            .requests()
+            .iter()
+            .filter(|request| request.contains("sluice-locks") && request.starts_with("PUT"))
+            .count(),
+        3
+    );
+}
+
+#[test]
+fn tasks_with_local_state_run_after_a_restart() {
+    for (program, settings) in [("terraform", ""), ("tofu", ""), ("terraform-1.9", "workspace_dir = \"states\"")] {
+        let (consul, mut workspace) = (Consul::start(), acceptance_tests::workspace::Workspace::empty());
+        workspace.program = program;
+        let configuration =
+            format!("driver \"terraform\" {{\n backend \"local\" {{ {settings} }}\n}}\n{}", task("came", REGISTER, ""));
+        let workspace = with_tasks(workspace, &consul, &configuration);
+        for id in ["a", "b"] {
+            consul.register("web", id);
+            workspace.start_watch(&["-once"]).wait().succeeds();
+        }
+        assert_eq!(logged(&workspace, "came", "created"), ["a", "b"], "{program}");
+        workspace.start_watch(&["-inspect"]).wait().succeeds().says("No changes");
+    }
+}
+
+#[test]
+fn a_run_that_hangs_is_told_of_and_interrupted_at_its_timeout() {
+    let consul = Consul::start();
+    let tasks = task("hangs", "", "timeout = \"8s\"") + &task("other", "", "").replace("^web", "^api");
+    let (workspace, watcher) = started(&consul, &format!("max_concurrent_tasks = 1\n{tasks}"), &["hangs", "other"]);
+    switch(&workspace, "hangs", "block", true);
+    consul.register("web", "a");
+    await_blocked(&workspace, "hangs");
+    consul.register("api", "b");
+    watcher.await_phase("other", "queued");
+    eventually("the status tells of it", || watcher.status("hangs")["running"][0]["seconds"].as_u64() > Some(0));
+    await_created(&workspace, "other", &["b"]);
+    watcher.await_log("ran longer than the task's timeout of 8s");
+    switch(&workspace, "hangs", "block", false);
+    await_created(&workspace, "hangs", &["a"]);
+}
+
+#[test]
+fn a_terraform_that_ignores_the_interrupt_is_killed() {
+    let consul = Consul::start();
+    let workspace = watching(
+        &consul,
+        &format!("driver \"terraform\" {{ path = \"deaf\" }}\n{}", task("now", "", "timeout = \"1s\"")),
+    );
+    workspace.write("deaf", "#!/bin/sh\ntrap '' INT\nwhile :; do sleep 1; done\n");
+    std::fs::set_permissions(workspace.path("deaf"), std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    workspace.start_watch(&["-once"]).wait().fails_with("terraform init was stopped");
+}
+
+#[test]
+fn a_second_signal_interrupts() {
+    let consul = Consul::start();
+    let (workspace, watcher) = started(&consul, &task("now", "", ""), &["now"]);
+    switch(&workspace, "now", "block", true);
+    consul.register("web", "a");
+    await_blocked(&workspace, "now");
+    watcher.process.signal("TERM");
+    watcher.await_log("shutting down");
+    watcher.process.signal("INT");
+    watcher.process.wait().says("the watcher got a second signal");
+    assert_eq!(logged(&workspace, "now", "created"), [""; 0]);
+}
+
+#[test]
+fn retain_and_min_age_take_effect_with_no_other_event() {
+    let consul = Consul::start();
+    let tasks = task("brief", &format!("{REGISTER}\nretain = \"2s\""), "") + &task("ripe", "min_age = \"2s\"", "");
+    let (workspace, watcher) = started(&consul, &tasks, &["brief", "ripe"]);
+    let registered = std::time::Instant::now();
+    consul.register("web", "a");
+    ["ripe", "brief"].iter().for_each(|task| await_created(&workspace, task, &["a"]));
+    assert!(registered.elapsed() >= Duration::from_secs(2));
+    consul.deregister("a");
+    await_destroyed(&workspace, "brief", &["a"]);
+    assert_eq!(watcher.failures("brief"), 0);
+}
+
+#[test]
+fn min_instances_holds_a_task_and_says_so() {
+    let consul = Consul::start();
+    let (workspace, watcher) = started(&consul, &task("came", &format!("{REGISTER}\nmin_instances = 2"), ""), &[]);
+    consul.register("web", "a");
+    eventually("it holds", || {
+        watcher.status("came")["holding"] == json!(["every run, until there are 2 instances; there are 1"])
+    });
+    assert_eq!(watcher.successes("came"), 0);
+    consul.register("web", "b");
+    await_created(&workspace, "came", &["a", "b"]);
+}
+
+#[test]
+fn a_provider_that_a_module_gains_is_installed_and_none_is_upgraded() {
+    let consul = Consul::start();
+    let (workspace, watcher) = started(&consul, &task("now", "", ""), &["now"]);
+    workspace
+        .write("log/file.tf", "resource \"local_file\" \"note\" {\n filename = \"note\"\n content = \"written\"\n}");
+    consul.register("web", "a");
+    eventually("the new resource is made", || workspace.read("sync-tasks/now/note") == "written");
+    watcher.stop();
+
+    // The lock file names a version that the mirror lacks, so only an upgrade could get past it.
+    let lock = "sync-tasks/now/.terraform.lock.hcl";
+    workspace.edit(lock, "\"2.9.0\"", "\"2.8.0\"");
+    workspace.start_watch(&["-once"]).wait().fails_with("terraform init failed");
+    workspace.write(
+        "log/versions.tf",
+        "terraform {\n required_providers {\n local = { source = \"hashicorp/local\", version = \">= 2.9\" }\n }\n}",
+    );
+    workspace
+        .start_watch(&["-once"])
+        .wait()
+        .succeeds()
+        .says("no longer allows registry.terraform.io/hashicorp/local 2.8.0");
+}
+
+#[test]
+fn ready_fails_while_consul_cannot_be_read_and_health_does_not() {
+    let mut consul = Consul::start();
+    let (_workspace, watcher) = started(&consul, &task("now", "", ""), &["now"]);
+    assert_eq!(watcher.get("/v1/ready").0, 200);
+    consul.kill();
+    assert_eq!((watcher.get("/v1/ready").0, watcher.get("/v1/health").0), (503, 200));
+    consul.resume();
+    eventually("it is ready", || watcher.get("/v1/ready").0 == 200);
+}

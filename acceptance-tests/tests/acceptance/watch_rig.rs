@@ -2,24 +2,25 @@
 
 use acceptance_tests::consul::Consul;
 use acceptance_tests::process::eventually;
+use acceptance_tests::watcher::Watcher;
 use acceptance_tests::workspace::Workspace;
 
 /// Each run logs its keys and each new element logs itself. A run waits while the file `block` is in the task's
-/// folder, and fails while `fail` is.
+/// folder, and fails while `fail` is. An element whose key is a line of `bad` fails, and one in `slow` waits.
 const MODULE: &str = r#"
 variable "services" {}
 
 resource "terraform_data" "gate" {
   triggers_replace = keys(var.services)
   provisioner "local-exec" {
-    command = "touch entered; while [ -e block ]; do sleep 0.1; done; rm entered; if [ -e fail ]; then echo told to fail; exit 1; fi"
+    command = "touch entered; while [ -e block ]; do sleep 0.1; done; rm -f entered; if [ -e fail ]; then echo told to fail; exit 1; fi"
   }
 }
 
 resource "terraform_data" "element" {
   for_each = var.services
   provisioner "local-exec" {
-    command     = "printf '%s\\n' \"$KEY\" >> created.log"
+    command     = "while grep -qsxF -e \"$KEY\" slow; do sleep 0.1; done; ! grep -qsxF -e \"$KEY\" bad && printf '%s\\n' \"$KEY\" >> created.log"
     environment = { KEY = replace(each.key, ".n1.dc1", "") }
   }
   provisioner "local-exec" {
@@ -46,7 +47,11 @@ pub fn three_tasks() -> String {
 }
 
 pub fn watching(consul: &Consul, configuration: &str) -> Workspace {
-    let workspace = Workspace::empty().for_watching(consul);
+    with_tasks(Workspace::empty(), consul, configuration)
+}
+
+pub fn with_tasks(workspace: Workspace, consul: &Consul, configuration: &str) -> Workspace {
+    let workspace = workspace.for_watching(consul);
     workspace.write("log/main.tf", MODULE);
     workspace.write("cts.hcl", configuration);
     workspace
@@ -76,4 +81,21 @@ pub fn await_blocked(workspace: &Workspace, task: &str) {
     eventually(&format!("{task} is in the middle of an apply"), || {
         workspace.path(&format!("sync-tasks/{task}/entered")).exists()
     });
+}
+
+#[track_caller]
+pub fn await_destroyed(workspace: &Workspace, task: &str, keys: &[&str]) {
+    eventually(&format!("{task} has destroyed {keys:?}"), || logged(workspace, task, "destroyed").len() >= keys.len());
+    assert_eq!(logged(workspace, task, "destroyed"), keys);
+}
+
+pub const REGISTER: &str = "event = \"register\"";
+pub const DEREGISTER: &str = "event = \"deregister\"";
+
+/// [`watching`] with no buffer, and its watcher when each of `tasks` has nothing more to do.
+pub fn started(consul: &Consul, configuration: &str, tasks: &[&str]) -> (Workspace, Watcher) {
+    let workspace = watching(consul, &(NO_BUFFER.to_string() + configuration));
+    let watcher = workspace.watch();
+    tasks.iter().for_each(|task| watcher.await_phase(task, "idle"));
+    (workspace, watcher)
 }

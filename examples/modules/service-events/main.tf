@@ -27,6 +27,8 @@ data "sluice_consul_service_events" "this" {
   min_instances              = var.min_instances
   timeout                    = var.timeout
   min_age                    = var.min_age
+  node_grace                 = var.node_grace
+  skip                       = var.skip
   max_deregistrations        = var.max_deregistrations
   consumer                   = var.consumer
   hold_until_acknowledged_by = var.hold_until_acknowledged_by
@@ -40,6 +42,10 @@ resource "sluice_consul_event_record" "this" {
 output "services" {
   value      = data.sluice_consul_service_events.this.services
   depends_on = [sluice_consul_event_record.this]
+}
+
+output "ports" {
+  value = data.sluice_consul_service_events.this.ports
 }
 
 output "events" {

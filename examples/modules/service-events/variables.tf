@@ -99,6 +99,16 @@ variable "min_age" {
   default = null
 }
 
+variable "node_grace" {
+  type    = string
+  default = null
+}
+
+variable "skip" {
+  type    = list(string)
+  default = null
+}
+
 variable "max_deregistrations" {
   type    = number
   default = null

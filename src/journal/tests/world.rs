@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::store::Memory;
 use crate::catalog::{self, Replaced};
 use crate::consul::{Found, Scope};
-use crate::journal::{Error, Journal, Preview, Question, Rules, Source, Tracker, Witness};
+use crate::journal::{Error, Journal, Outlook, Preview, Question, Rules, Source, Tracker, Witness};
 use crate::services::departure::{Absence, Fate};
 use crate::services::instance::{Instance, Services, sample};
 use crate::services::observation::{Listing, Observation};
@@ -137,6 +137,14 @@ impl World {
             selector: Selector::of(Names::Listed(self.selected.clone())),
             due: self.selected.iter().cloned().collect(),
         }
+    }
+
+    /// The journal as it is, with its history.
+    pub async fn outlook(&self) -> Outlook {
+        let (mut tracker, mut eye) = (Tracker::new(self.journal.clone()), self.eye());
+        tracker.load().await.unwrap();
+        eye.look().await.unwrap();
+        tracker.outlook(eye.seen, Vec::new(), true, self.now).await.unwrap()
     }
 
     pub async fn ask(&self, question: &Question) -> Result<Preview, Error> {

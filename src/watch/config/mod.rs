@@ -209,4 +209,4 @@ fn read_driver(top: &mut Block, kv_path: &str) -> Read<(Driver, Option<String>)>
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

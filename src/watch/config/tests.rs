@@ -1,7 +1,7 @@
 use super::*;
 use crate::services::entry::Kind;
 
-fn parse(text: &str) -> Read<Config> {
+pub fn parse(text: &str) -> Read<Config> {
     read(Block { name: "the configuration".into(), at: Place::default(), items: syntax::parse("cts.hcl", text)? })
 }
 

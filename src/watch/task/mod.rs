@@ -17,6 +17,8 @@ mod machine;
 mod memory;
 mod progress;
 mod run;
+#[cfg(test)]
+mod simulation;
 mod survey;
 mod unit;
 
