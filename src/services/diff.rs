@@ -22,7 +22,8 @@ pub enum Refusal {
     CatalogWentBack { key: String, registered: u64, now: u64 },
     #[error(
         "{count} instances have left ({sample}), and max_deregistrations is {limit}. Nothing was done about them. If they \
-         are really gone, raise max_deregistrations to {count}"
+         are really gone, raise max_deregistrations to {count}. If they are back and never stopped, `journal resync` \
+         takes them for the same ones"
     )]
     MassExit { count: usize, limit: usize, sample: String },
     #[error("the token reads {0} outside the default namespace or partition; set `namespace` and `partition`")]
@@ -153,14 +154,19 @@ impl Comparison<'_> {
     }
 }
 
-/// A sidecar is registered on its own, and an upgrade of the agent changes its node's meta and tagged addresses.
+/// A sidecar is registered on its own, and an upgrade of the agent changes its node's meta and tagged addresses. The very
+/// same agent may also come back with an edited service, which is an update unless its network differs.
 fn is_same_workload(old: &Instance, new: &Instance) -> bool {
+    let old = Instance { sidecar: new.sidecar.clone(), ..old.rebound_to(new) };
+    if !old.node.id.is_empty() && old.node.id == new.node.id {
+        return old.network_hash() == new.network_hash();
+    }
     let node = Node {
         meta: new.node.meta.clone(),
         tagged_addresses: new.node.tagged_addresses.clone(),
         ..(*old.node).clone()
     };
-    !Instance { sidecar: new.sidecar.clone(), node: node.into(), ..old.rebound_to(new) }.differs_from(new)
+    !Instance { node: node.into(), ..old }.differs_from(new)
 }
 
 /// The part of `planned` that is still to be written, given what others recorded since it was worked out.

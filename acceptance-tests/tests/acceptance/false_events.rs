@@ -342,3 +342,22 @@ fn a_consumer_gets_a_service_and_the_proxy_that_followed_it_as_one_registration(
     workspace.apply();
     assert_eq!((workspace.output("now_events"), workspace.output("port")), (json!("register a"), json!(21000)));
 }
+
+#[test]
+fn an_agent_that_restarts_with_an_edited_service_gives_an_update_unless_the_network_changed() {
+    let server = Consul::start();
+    let mut agent = server.client_agent(json!({ "services": [{ "name": "web", "id": "a", "port": 80 }] }));
+    let workspace = views(&server, WEB, THREE_VIEWS);
+    eventually("the service is registered", || server.get("catalog/service/web") != json!([]));
+    let mut restart_with = |service: serde_json::Value| {
+        agent.stop();
+        eventually("the node has left", || server.get("catalog/service/web") == json!([]));
+        agent.config["services"] = json!([service]);
+        agent.resume();
+        eventually("the service is registered", || server.get("catalog/service/web") != json!([]));
+        applied(&workspace)
+    };
+    assert_eq!(restart_with(json!({ "name": "web", "id": "a", "port": 80 })), ONLY_A);
+    assert_eq!(restart_with(json!({ "name": "web", "id": "a", "port": 80, "tags": ["v2"] })), ONLY_A);
+    assert_eq!(restart_with(json!({ "name": "web", "id": "a", "port": 81, "tags": ["v2"] })), ["a", "a a#2", "a"]);
+}
