@@ -20,6 +20,8 @@ use crate::text::with_causes;
 
 /// Well within the 200 connections that Consul allows one address, with room for blocking queries and other runs.
 const PARALLEL_REQUESTS: usize = 16;
+/// Two watchers on one machine, with 150 blocking queries between them, must still leave room.
+const PARALLEL_BESIDE_QUERIES: usize = 8;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
 
@@ -27,7 +29,9 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 pub enum Error {
     #[error("{0}")]
     Settings(String),
-    #[error("Consul did not answer: {0}. Check that the agent runs, and the address and TLS settings")]
+    #[error(
+        "Consul did not answer: {0}. Check that the agent runs, the address and TLS settings, and that this machine has not used up its 200 connections"
+    )]
     NoAnswer(String),
     #[error("Consul answered {status} to {request}: {message}{}", advice(*.status, .message))]
     Answered { request: String, status: u16, message: String },
@@ -98,6 +102,11 @@ impl Client {
             budget: Arc::default(),
             local_datacenter: Arc::default(),
         })
+    }
+
+    /// For a process that holds many blocking queries.
+    pub fn frugal(self) -> Self {
+        Self { slots: Arc::new(Semaphore::new(PARALLEL_BESIDE_QUERIES)), ..self }
     }
 
     pub fn settings(&self) -> &Settings {

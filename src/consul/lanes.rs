@@ -18,9 +18,9 @@ pub const POLLS_A_SECOND: usize = 100;
 /// Consul takes 250, and common proxies 100 or more.
 const STREAMS: usize = 100;
 /// So many plain connections are opened without asking whether there is room.
-const FEW: usize = 16;
-/// Connections that are left for Terraform, and for other programs on the machine.
-const RESERVE: usize = 20;
+const FEW: usize = 8;
+/// Connections that are left for this process's reads, for Terraform, and for other programs on the machine.
+const RESERVE: usize = 28;
 /// Consul counts a plain connection until its query ends, even if the client has died. So those waits are short.
 const PLAIN_WAIT: Duration = Duration::from_secs(120);
 const MULTIPLEXED_WAIT: Duration = Duration::from_secs(360);

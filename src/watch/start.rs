@@ -29,7 +29,7 @@ pub struct Signals {
 
 fn store(config: &Config) -> Result<Store, Error> {
     let client = Client::new(config.consul.clone()).map_err(|error| Error::Config(format!("consul: {error}")))?;
-    Ok(Store { client, kv_path: config.kv_path.clone() })
+    Ok(Store { client: client.frugal(), kv_path: config.kv_path.clone() })
 }
 
 fn context(config: &Config, follows: bool, signals: &Signals) -> Result<Context, Error> {

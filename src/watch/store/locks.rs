@@ -145,8 +145,11 @@ impl Locks {
     async fn open(&self) -> Result<String, consul::Error> {
         let previous = self.session.locked().id.clone();
         if let Some(previous) = previous {
-            // If this fails, the session still ends by itself.
-            _ = self.store.client.close_session(&previous).await;
+            // If the token may not end it, it still ends by itself.
+            match self.store.client.close_session(&previous).await {
+                Ok(()) | Err(consul::Error::Answered { status: 400..500, .. }) => {}
+                Err(error) => return Err(error),
+            }
         }
         let asked = Instant::now();
         let id = self.store.client.open_session(&self.name, TTL).await?;
