@@ -5,7 +5,6 @@
 //! so every service is read again now and then, each at its own time. A service that finds no lane is polled.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -85,7 +84,8 @@ struct Queries {
     /// Moves when anything in the catalog has. Polling rests in between.
     activity: watch::Sender<()>,
     running: Mutex<BTreeMap<Subject, Running>>,
-    polled: AtomicUsize,
+    /// Each query that is polled holds a reference.
+    polled: Arc<()>,
     stop: CancellationToken,
 }
 
@@ -117,7 +117,7 @@ impl Follower {
             list: watch::Sender::default(),
             activity: watch::Sender::default(),
             running: Mutex::default(),
-            polled: AtomicUsize::new(0),
+            polled: Arc::default(),
             stop: CancellationToken::new(),
         });
         queries.spawn(queries.clone().follow_list());
@@ -234,24 +234,21 @@ impl Queries {
     async fn follow_subject(self: Arc<Self>, mut cursor: Cursor) {
         let (mut activity, mut hinted) = (self.activity.subscribe(), Instant::now());
         activity.mark_changed();
-        let mut budget = None;
+        let (mut budget, mut _polled) = (None, None);
         while self.is_worth_following(&cursor).await {
             let began = Instant::now();
             let answer = match self.lanes.take().await {
                 Ok(Some(lane)) => {
-                    budget = None;
+                    (budget, _polled) = (None, None);
                     let wait = lane.wait.min(self.longest_wait);
                     Box::pin(lane.client.await_change(&self.scope, &cursor.subject, cursor.index, wait)).await
                 }
                 Ok(None) => {
-                    self.polled.fetch_add(1, Ordering::Relaxed);
+                    _polled = Some(self.polled.clone());
                     _ = timeout(LIST_WAIT, activity.changed()).await;
                     budget = Some(self.lanes.turn_to_poll().await);
                     activity.mark_unchanged();
-                    let answer =
-                        Box::pin(self.client.await_change(&self.scope, &cursor.subject, 0, Duration::ZERO)).await;
-                    self.polled.fetch_sub(1, Ordering::Relaxed);
-                    answer
+                    Box::pin(self.client.await_change(&self.scope, &cursor.subject, 0, Duration::ZERO)).await
                 }
                 Err(error) => Err(error),
             };
@@ -297,7 +294,7 @@ impl Queries {
         let (mut health, mut before, mut announced) = (None, 0, 0);
         loop {
             sleep(HEALTH_POLL).await;
-            let polled = self.polled.load(Ordering::Relaxed);
+            let polled = Arc::strong_count(&self.polled) - 1;
             if polled == 0 {
                 continue;
             }

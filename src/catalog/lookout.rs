@@ -97,7 +97,8 @@ impl Lookout {
         }
     }
 
-    /// Reads what is due. After an error, what was not read stays due.
+    /// Reads what is due. After an error, what was not read stays due. One service that the token may not read keeps
+    /// no other from being read.
     pub async fn refresh(&mut self) -> Result<(), Error> {
         if let Some(since) = self.trouble {
             self.shelf.list(since).await?;
@@ -113,13 +114,21 @@ impl Lookout {
         let (shelf, selector) = (self.shelf.clone(), self.selector.clone());
         let reads = stream::iter(due).map(|(service, (name, since))| {
             let (shelf, selector) = (&shelf, &selector);
-            async move { read(shelf, selector, &name, since).await.map(|read| (service, name, read)) }
+            async move { (read(shelf, selector, &name, since).await, service, name) }
         });
         let mut reads = reads.buffer_unordered(PARALLEL);
-        while let Some((service, name, (listing, reading))) = reads.next().await.transpose()? {
-            self.take_in(service, &name, listing, &reading);
+        let mut hidden = Ok(());
+        while let Some((read, service, name)) = reads.next().await {
+            match read {
+                Ok((listing, reading)) => self.take_in(service, &name, listing, &reading),
+                Err(error @ Error::Unreadable(_)) => {
+                    self.due.insert(service, (name, Instant::now()));
+                    hidden = Err(error);
+                }
+                Err(error) => return Err(error),
+            }
         }
-        Ok(())
+        hidden
     }
 
     async fn want_all(&mut self, now: Instant) -> Result<(), Error> {

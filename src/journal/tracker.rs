@@ -6,7 +6,7 @@
 //! - a departure was confirmed by asking for that instance alone;
 //! - after the first round, only services that changed in the catalog or in the journal are compared.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -16,6 +16,7 @@ use super::format::check_instance;
 use super::outlook::{History, Outlook};
 use super::{Error, Journal, Loaded};
 use crate::catalog::{self, Lookout, Replaced};
+use crate::consul::Resource;
 use crate::services::departure::{Absence, Fate};
 use crate::services::diff::{Comparison, Difference, Refusal, check_limit};
 use crate::services::entry::{Change, Entry, Kind, Origin, chain};
@@ -33,7 +34,8 @@ pub trait Source: Send + Sync {
     fn seen(&self) -> &Observation;
     /// Has the next look read the service, unless it was read at `since` or later.
     fn want(&mut self, name: &str, since: Instant);
-    async fn look(&mut self) -> Result<Replaced, catalog::Error>;
+    async fn look(&mut self) -> Result<(), catalog::Error>;
+    fn take_replaced(&mut self) -> Replaced;
     async fn fates(&self, absences: &[Absence], since: Instant) -> Result<Vec<Fate>, catalog::Error>;
 }
 
@@ -51,8 +53,12 @@ impl Source for Lookout {
         Lookout::want(self, name, since);
     }
 
-    async fn look(&mut self) -> Result<Replaced, catalog::Error> {
-        self.refresh().await.map(|()| self.take_replaced())
+    async fn look(&mut self) -> Result<(), catalog::Error> {
+        self.refresh().await
+    }
+
+    fn take_replaced(&mut self) -> Replaced {
+        Lookout::take_replaced(self)
     }
 
     async fn fates(&self, absences: &[Absence], since: Instant) -> Result<Vec<Fate>, catalog::Error> {
@@ -64,7 +70,7 @@ pub struct Rules<'a> {
     pub options: &'a Options,
     /// Whether modules keep an instance while its node is away. If not, it counts for `max_deregistrations` at once.
     pub keeps_away: bool,
-    /// Unix seconds.
+    /// In Unix seconds: the time that `node_grace` is held against.
     pub now: u64,
 }
 
@@ -76,6 +82,8 @@ pub struct Findings {
     pub left_out: Vec<String>,
     /// Set if more have left than `max_deregistrations` allows. The changes must then not be recorded.
     pub refusal: Option<Refusal>,
+    /// Something that the token may not read. The changes are true, but no module may be given what is registered now.
+    pub hidden: Option<Resource>,
 }
 
 /// A journal in memory, and what is yet to be compared with it.
@@ -92,12 +100,26 @@ pub struct Tracker {
     replaced: Replaced,
     /// When the catalog was seen to be older than the journal, unless it has caught up.
     went_back: Option<Instant>,
+    /// A selected service that the last look could not read.
+    unreadable: Option<Resource>,
+    /// Services with an instance that is hidden. They are compared in each round until it shows or leaves.
+    obscured: BTreeSet<String>,
 }
 
 impl Tracker {
     pub fn new(journal: Journal) -> Self {
-        let (loaded, replaced) = Default::default();
-        Self { journal, loaded, history: None, heard: None, unchecked: None, replaced, went_back: None }
+        let (loaded, replaced, obscured) = Default::default();
+        Self {
+            journal,
+            loaded,
+            history: None,
+            heard: None,
+            unchecked: None,
+            replaced,
+            went_back: None,
+            unreadable: None,
+            obscured,
+        }
     }
 
     /// Takes in what other writers have added, and returns it. `None` if the journal had to be read anew.
@@ -123,7 +145,7 @@ impl Tracker {
             }
         }
         self.loaded = self.journal.load_from(stored).await?;
-        (self.history, self.unchecked, self.heard) = (None, None, Some(Instant::now()));
+        (self.history, self.unchecked, self.went_back, self.heard) = (None, None, None, Some(Instant::now()));
         Ok(None)
     }
 
@@ -160,7 +182,15 @@ impl Tracker {
                 now: rules.now,
             };
             match self.compare(&comparison, &services, source).await {
-                Ok(Round::Settled(changes)) => return Ok(finish(changes, known.in_doubt, rules)),
+                Ok(Round::Settled(changes, hidden)) => {
+                    self.obscured = hidden.keys().cloned().collect();
+                    let hidden = self.unreadable.clone().or(hidden.into_values().next());
+                    // Indexes are trusted again only when every instance has been matched up.
+                    return Ok(Findings {
+                        hidden: hidden.clone(),
+                        ..finish(changes, known.in_doubt && hidden.is_none(), rules)
+                    });
+                }
                 Ok(Round::Again(names, problem)) => {
                     let now = Instant::now();
                     names.iter().for_each(|(name, since)| source.want(name, since.unwrap_or(now)));
@@ -179,7 +209,7 @@ impl Tracker {
 
     /// Brings the look up to date, and returns the services to compare.
     async fn look(&mut self, source: &mut impl Source) -> Result<BTreeSet<String>, Error> {
-        self.take_in(source.look().await?);
+        self.take_in(source).await?;
         // While indexes mean nothing, all instances are matched up at once, from reads that are surely new.
         let doubted = self.went_back.or(self.heard.filter(|_| self.loaded.known.in_doubt));
         let services = match self.unchecked.as_ref().filter(|_| doubted.is_none()) {
@@ -193,17 +223,22 @@ impl Tracker {
                 source.want(name, doubted.or(self.heard).unwrap_or_else(Instant::now));
             }
         }
-        self.take_in(source.look().await?);
+        self.take_in(source).await?;
         Ok(services)
     }
 
-    fn take_in(&mut self, replaced: Replaced) {
-        for (service, before) in replaced {
+    async fn take_in(&mut self, source: &mut impl Source) -> Result<(), Error> {
+        self.unreadable = match source.look().await {
+            Err(catalog::Error::Unreadable(resource)) => Some(resource),
+            outcome => outcome.map(|()| None)?,
+        };
+        for (service, before) in source.take_replaced() {
             if let Some(unchecked) = &mut self.unchecked {
                 unchecked.insert(service.clone());
             }
             self.replaced.entry(service).or_insert(before);
         }
+        Ok(())
     }
 
     async fn compare(
@@ -239,14 +274,18 @@ impl Tracker {
         let sidecars = sidecars.filter_map(|old| Some((old.clone(), Absence::of_sidecar(old)?)));
         let absent = Vec::from_iter(missing.iter().map(|old| (old.clone(), Absence::of(old))).chain(sidecars));
         let Some(since) = absent.iter().filter_map(|(old, _)| Some(seen.covering(old)?.as_of)).max() else {
-            return Ok(Round::Settled(changes));
+            return Ok(Round::Settled(changes, BTreeMap::new()));
         };
         let fates = source.fates(&Vec::from_iter(absent.iter().map(|(_, absence)| absence.clone())), since).await?;
-        let (mut moving, mut problem) = (Vec::new(), Error::Busy);
+        let (mut moving, mut hidden, mut problem) = (Vec::new(), BTreeMap::new(), Error::Busy);
         for (number, ((old, absence), fate)) in absent.iter().zip(fates).enumerate() {
             let is_sidecar = number >= missing.len();
             match fate {
-                Fate::Hidden(resource) => return Err(catalog::Error::Unreadable(resource).into()),
+                Fate::Hidden(resource) => {
+                    // Such as the loss of its sidecar.
+                    changes.retain(|change| !is_sidecar || change.instance.identity() != old.identity());
+                    hidden.insert(old.service(), resource);
+                }
                 Fate::There => {
                     problem = catalog::Error::Unreadable(absence.hidden_node()).into();
                     moving.push((old.name.clone(), None));
@@ -257,7 +296,7 @@ impl Tracker {
                 _ => {}
             }
         }
-        Ok(if moving.is_empty() { Round::Settled(changes) } else { Round::Again(moving, problem) })
+        Ok(if moving.is_empty() { Round::Settled(changes, hidden) } else { Round::Again(moving, problem) })
     }
 
     /// Where the journal began, or will begin if `seen` is its first look.
@@ -273,7 +312,7 @@ impl Tracker {
         // A long list may be written in part. The next load takes that in, as another writer's.
         let entries = written.inspect_err(|_| self.loaded.stored = before)?;
         self.add_to_history(&entries);
-        (self.unchecked, self.went_back) = (Some(BTreeSet::new()), None);
+        (self.unchecked, self.went_back) = (Some(self.obscured.clone()), None);
         Ok(std::mem::take(&mut self.replaced))
     }
 
@@ -298,7 +337,8 @@ impl Tracker {
 }
 
 enum Round {
-    Settled(Vec<Change>),
+    /// With what is hidden, by its service.
+    Settled(Vec<Change>, BTreeMap<String, Resource>),
     /// These services must be read again, since then or from now. The error is for when that never settles.
     Again(Vec<(String, Option<Instant>)>, Error),
 }

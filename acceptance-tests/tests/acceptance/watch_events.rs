@@ -222,3 +222,76 @@ fn a_narrowed_token_takes_nothing_from_the_other_conditions_and_inputs() {
     once(&workspace).succeeds();
     assert!(!workspace.read("sync-tasks/list/inputs.auto.tfvars.json").contains("web"));
 }
+
+#[test]
+fn after_a_snapshot_of_journal_and_state_is_restored_the_watcher_goes_on() {
+    let consul = Consul::start();
+    let workspace = watching(&consul, &(NO_BUFFER.to_string() + &three_tasks()));
+    consul.register("web", "a");
+    let watcher = workspace.watch();
+    ["now", "came", "went"].iter().for_each(|task| watcher.await_successes(task, 1));
+    let snapshot = consul.send(reqwest::Method::GET, "snapshot", Vec::new()).unwrap().1;
+    consul.register("web", "lost");
+    ["now", "came"].iter().for_each(|task| watcher.await_successes(task, 2));
+    consul.call(reqwest::Method::PUT, "snapshot", snapshot);
+    consul.register("web", "b");
+    ["now", "came"].iter().for_each(|task| await_created(&workspace, task, &["a", "b", "lost"]));
+    consul.deregister("b");
+    await_created(&workspace, "went", &["b"]);
+    eventually("the status has recovered", || watcher.json("/v1/status")["task_summary"]["status"]["successful"] == 3);
+}
+
+#[test]
+fn a_service_that_the_token_may_not_read_keeps_no_other_from_the_journal() {
+    let server = Consul::with_acls();
+    let rules = policy_of_the_guide("moving-from-cts.md");
+    let (token, policy) = server.token(&rules);
+    let listed =
+        task("listed", "event = \"deregister\"", "").replace("regexp = \"^web\"", "names = [\"web\", \"web-secret\"]");
+    let mut workspace =
+        watching(&server, &(NO_BUFFER.to_string() + &listed + &task("went", "event = \"deregister\"", "")));
+    workspace.set("CONSUL_HTTP_TOKEN", &token);
+    server.register("web-secret", "s");
+    let watcher = workspace.watch();
+    let tasks = ["listed", "went"];
+    tasks.iter().for_each(|task| watcher.await_successes(task, 1));
+    let set = |rule: &str| {
+        server.put(&format!("acl/policy/{policy}"), json!({ "Name": policy, "Rules": format!("{rules}\n{rule}") }))
+    };
+    set("service \"web-secret\" { policy = \"deny\" }");
+    eventually("both have noticed", || {
+        // A query that waits still has the old policy.
+        server.register("other", &uuid::Uuid::new_v4().to_string());
+        tasks.iter().all(|task| watcher.metric("consul_up", task, "") == 0)
+    });
+    server.register("web", "brief");
+    eventually("it is journaled", || {
+        tasks.iter().all(|task| watcher.metric("events_total", task, ",type=\"register\"") == 2)
+    });
+    server.deregister("brief");
+    set("");
+    tasks.iter().for_each(|task| await_created(&workspace, task, &["brief"]));
+}
+
+#[test]
+fn time_in_which_consul_is_down_does_not_use_up_node_grace() {
+    let mut consul = Consul::with(json!({ "bootstrap_expect": 1 }));
+    let workspace =
+        watching(&consul, &(NO_BUFFER.to_string() + &task("went", "event = \"deregister\"\nnode_grace = \"8s\"", "")));
+    consul.register("web", "a");
+    let watcher = workspace.watch();
+    watcher.await_successes("went", 1);
+    consul.put("catalog/deregister", json!({ "Node": "n1" }));
+    let rebinds = || watcher.metric("events_total", "went", ",type=\"rebind\"");
+    eventually("it is away", || rebinds() == 1);
+    consul.kill();
+    std::thread::sleep(Duration::from_secs(10));
+    consul.resume();
+    eventually("Consul is back", || watcher.metric("consul_up", "went", "") == 1);
+    consul.register("web", "a");
+    eventually("it is journaled", || {
+        rebinds() == 2 || watcher.metric("events_total", "went", ",type=\"register\"") == 2
+    });
+    assert_eq!(watcher.metric("events_total", "went", ",type=\"deregister\""), 0);
+    eventually("the status has recovered", || watcher.json("/v1/status/tasks/went")["went"]["status"] == "successful");
+}

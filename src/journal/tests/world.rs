@@ -34,6 +34,7 @@ pub struct Eye {
     selector: Selector,
     seen: Observation,
     due: BTreeSet<String>,
+    replaced: Replaced,
 }
 
 #[async_trait]
@@ -52,8 +53,12 @@ impl Source for Eye {
         }
     }
 
-    async fn look(&mut self) -> Result<Replaced, catalog::Error> {
-        let (cluster, mut replaced) = (self.cluster.lock().unwrap(), Replaced::new());
+    fn take_replaced(&mut self) -> Replaced {
+        std::mem::take(&mut self.replaced)
+    }
+
+    async fn look(&mut self) -> Result<(), catalog::Error> {
+        let (cluster, replaced) = (self.cluster.lock().unwrap(), &mut self.replaced);
         for name in std::mem::take(&mut self.due) {
             let visible = cluster
                 .instances
@@ -72,7 +77,7 @@ impl Source for Eye {
                 self.seen.services.insert(name, listing).map(|old| old.selected).unwrap_or_default(),
             );
         }
-        Ok(replaced)
+        Ok(())
     }
 
     async fn fates(&self, absences: &[Absence], _: Instant) -> Result<Vec<Fate>, catalog::Error> {
@@ -135,6 +140,7 @@ impl World {
             seen: Observation { scope, index: self.cluster.lock().unwrap().index, ..Observation::default() },
             cluster: self.cluster.clone(),
             selector: Selector::of(Names::Listed(self.selected.clone())),
+            replaced: Replaced::new(),
             due: self.selected.iter().cloned().collect(),
         }
     }

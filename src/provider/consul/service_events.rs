@@ -6,12 +6,12 @@ use super::event_options::EventOptions;
 use super::selection::{Deployment, Selection, unreadable};
 use super::service_object::{Ports, Service, ServiceMap, ports, service_map};
 use crate::journal::{self, Question, Rules, format};
-use crate::model;
 use crate::plugin::{
     Attr, Call, Check, DataSource, Declared, Diagnostic, Model, Packed, Result, computed, optional, required,
 };
 use crate::provider::config::Sluice;
 use crate::services::history::Event;
+use crate::{catalog, model};
 
 pub const NAME: Check = Check::Text(format::check_name);
 
@@ -128,7 +128,9 @@ impl DataSource<Sluice> for ServiceEvents {
             journal::Error::Catalog(error) => unreadable(error),
             error => failed(error),
         })?;
-        if let Some(refusal) = findings.refusal {
+        if let Some(resource) = findings.hidden {
+            return Err(unreadable(catalog::Error::Unreadable(resource)));
+        } else if let Some(refusal) = findings.refusal {
             return Err(failed(refusal.into()));
         }
         let outlook = tracker.outlook(lookout.into_seen(), findings.changes, question.needs_history(), rules.now).await;

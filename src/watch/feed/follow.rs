@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::tracking::{Tracking, busy};
 use super::values::condition_value;
-use crate::catalog::Catalog;
+use crate::catalog::{self, Catalog};
 use crate::consul::{Scope, Subject};
 use crate::journal::{self, Outlook};
 use crate::services::diff::Refusal;
@@ -93,6 +93,7 @@ impl Feed {
 
     /// One round of the journal's sequence. It is repeated if another writer gets in between.
     async fn catch_up(&self, tracking: &mut Tracking, mut loads: bool, allowance: Option<usize>) -> Result<(), Error> {
+        tracking.hidden = None;
         for pause in (0..6).map(|round| AFTER_A_RACE * (1 << round)) {
             let loaded = if loads { tracking.load().await } else { Ok(()) };
             let changes = match loaded {
@@ -105,10 +106,16 @@ impl Feed {
                         tracing::debug!(task = self.task.name, "{} {:?}", change.kind.name(), change.instance.key());
                         self.record.count_journaled(change.kind);
                     }
-                    return Ok(());
+                    return tracking
+                        .hidden
+                        .clone()
+                        .map_or(Ok(()), |hidden| Err(catalog::Error::Unreadable(hidden).into()));
                 }
                 Err(Error::Journal { cause: journal::Error::Busy, .. }) if loads => sleep(pause).await,
-                Err(Error::Journal { cause: journal::Error::Busy, .. }) => loads = true,
+                // The journal in memory may be from before a restore.
+                Err(Error::Journal { cause: journal::Error::Busy | journal::Error::Refused(_), .. }) if !loads => {
+                    loads = true
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -128,6 +135,7 @@ impl Feed {
             self.record.note_problem(&message);
         } else if before.is_some() {
             tracing::info!(task = self.task.name, "Consul can be read again");
+            self.record.drop_problems();
             // A schedule has no look that can fail, so this is never taken for a tick.
             self.changed.send_replace(Instant::now());
         }
@@ -141,8 +149,11 @@ impl Feed {
             let (mut tracking, at) = (tracking.lock().await, Instant::now());
             let (is_hinted, loads) = (hinted.is_some_and(|hints| tracking.lookout.note(hints)), at >= load_at);
             let is_failing = matches!(*self.looked.borrow(), None | Some(Err(_)));
-            if !loads && (!is_hinted || is_failing) {
+            let is_blind = is_failing && tracking.hidden.is_none();
+            if !loads && (!is_hinted || is_blind) {
                 continue;
+            } else if is_blind {
+                tracking.renew_grace();
             }
             let is_away = loads && tracking.end_grace();
             let outcome = self.catch_up(&mut tracking, loads, None).await;

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::catalog::{Catalog, Lookout, Replaced};
-use crate::journal::{self, Outlook, Rules, Tracker, Witness};
+use crate::consul::Resource;
+use crate::journal::{self, Outlook, Rules, Tracker};
 use crate::services::diff::Refusal;
 use crate::services::entry::{Change, Kind};
 use crate::services::instance::Instance;
@@ -24,13 +25,14 @@ pub struct Tracking {
     /// False when inspecting.
     records: bool,
     tracker: Option<Tracker>,
-    /// For a filtered task, what the journal must still hold when it has been read anew.
-    witness: Option<Witness>,
-    is_verified: bool,
+    /// Until then no `node_grace` ends.
+    patient_until: u64,
     /// When inspecting, and while `refusal` stands.
     unrecorded: Vec<Change>,
     /// More have left than `max_deregistrations` allows.
     pub refusal: Option<Refusal>,
+    /// What the last round found that the token may not read.
+    pub hidden: Option<Resource>,
     /// Whether something has happened that the task has not been told about.
     has_news: bool,
     warned: BTreeSet<String>,
@@ -48,10 +50,10 @@ impl Tracking {
             keeps_away: condition.options.view.event.is_some() || !task.after.is_empty(),
             records,
             tracker: None,
-            witness: None,
-            is_verified: true,
+            patient_until: 0,
             unrecorded: Vec::new(),
             refusal: None,
+            hidden: None,
             has_news: false,
             warned: BTreeSet::new(),
         }
@@ -71,11 +73,6 @@ impl Tracking {
             self.tracker = None;
             return Err(busy());
         }
-        self.is_verified &= added.is_some();
-        if let Some(witness) = self.witness.as_ref().filter(|_| !self.is_verified) {
-            tracker.journal.verify(stored, witness).await.map_err(Error::journal(&name))?;
-        }
-        self.is_verified = true;
         self.has_news |= added.is_none_or(|entries| entries.iter().any(|entry| self.concerns(&entry.change)));
         Ok(())
     }
@@ -95,7 +92,11 @@ impl Tracking {
         let name = tracker.journal.name.clone();
         let options =
             Options { max_deregistrations: allowance.or(self.options.max_deregistrations), ..self.options.clone() };
-        let rules = Rules { options: &options, keeps_away: self.keeps_away, now };
+        let rules = Rules {
+            options: &options,
+            keeps_away: self.keeps_away,
+            now: if now < self.patient_until { 0 } else { now },
+        };
         let findings = tracker.find(&mut self.lookout, &rules).await.map_err(Error::journal(&name))?;
         for line in findings.left_out.iter().chain(self.lookout.warnings.values()) {
             if !self.warned.contains(line) {
@@ -105,7 +106,7 @@ impl Tracking {
         }
         self.has_news |=
             self.refusal != findings.refusal || (self.refusal.is_some() && self.unrecorded != findings.changes);
-        self.refusal = findings.refusal;
+        (self.refusal, self.hidden) = (findings.refusal, findings.hidden);
         if !self.records || self.refusal.is_some() {
             self.unrecorded = findings.changes;
             return Ok(Vec::new());
@@ -113,7 +114,6 @@ impl Tracking {
         self.unrecorded.clear();
         let replaced =
             tracker.record(&self.lookout.seen, &findings.changes, now).await.map_err(Error::journal(&name))?;
-        self.witness = self.options.view.event.map(|_| tracker.loaded.stored.witness());
         self.has_news |= findings.changes.iter().any(|change| self.concerns(change)) || self.changes_the_map(&replaced);
         self.lookout.drop_ended();
         Ok(findings.changes)
@@ -130,6 +130,11 @@ impl Tracking {
 
     pub fn take_news(&mut self) -> bool {
         std::mem::take(&mut self.has_news)
+    }
+
+    /// Consul could not be seen until now. Agents may have been unable to come back, so each gets its whole grace again.
+    pub fn renew_grace(&mut self) {
+        self.patient_until = journal::now() + self.options.node_grace;
     }
 
     /// Has the next round end each `node_grace` that is over, and says whether any instance is away.

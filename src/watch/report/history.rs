@@ -48,6 +48,9 @@ pub struct Run {
     pub causes: Vec<Cause>,
     pub changes: Changes,
     pub error: Option<String>,
+    /// No run at all, but a failure to read Consul.
+    #[serde(skip)]
+    pub is_problem: bool,
 }
 
 impl Run {
@@ -65,6 +68,7 @@ impl Run {
             causes: Vec::new(),
             changes: Changes::default(),
             error,
+            is_problem: false,
         }
     }
 }

@@ -40,7 +40,12 @@ impl Record {
 
     /// A problem that keeps the task from running counts as a failed run, as in CTS.
     pub fn note_problem(&self, message: &str) {
-        self.count(Run::since(SystemTime::now(), Some(message.into())));
+        self.count(Run { is_problem: true, ..Run::since(SystemTime::now(), Some(message.into())) });
+    }
+
+    /// The problems are over, so the status is that of the real runs again.
+    pub fn drop_problems(&self) {
+        self.tally.locked().runs.retain(|run| !run.is_problem);
     }
 
     pub fn count(&self, run: Run) {
@@ -49,6 +54,10 @@ impl Record {
             Verdict::Succeeded => (tally.successes, tally.last_success) = (tally.successes + 1, crate::journal::now()),
             Verdict::Failed => tally.failures += 1,
             Verdict::Planned => return,
+        }
+        // Problems must not push the last real run out.
+        if run.is_problem && tally.runs.get(1).is_some_and(|run| run.is_problem) {
+            tally.runs.pop_front();
         }
         tally.runs.push_front(run);
         tally.runs.truncate(KEPT_RUNS);

@@ -257,6 +257,7 @@ impl Driver {
                 self.folder = Some(folder);
                 self.take_turn(permit);
             }
+            Done::Survey(_, Err(Error::BehindState { .. }), _) if self.machine.forget() => {}
             Done::Survey(began, Err(error), _) if self.machine.tenure().is_some() => {
                 let retry = self.machine.survey_failed(error.clone(), now);
                 self.report(Run::since(began, Some(error.to_string())), "", retry);

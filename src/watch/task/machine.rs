@@ -315,6 +315,10 @@ impl Machine {
 
     /// `remains` is there if the brief asked for it.
     pub fn surveyed(&mut self, remains: Option<Remains>, sight: &Sight, now: Instant) {
+        let memory = self.tenure.as_ref().and_then(|tenure| tenure.memory.as_ref());
+        if memory.is_some_and(|memory| memory.is_ahead_of(sight)) && self.forget() {
+            return;
+        }
         let Some(tenure) = &mut self.tenure else { return };
         if let Some(remains) = &remains {
             tenure.acknowledged = Some(remains.ledger.clone()).filter(Ledger::has_exceptions);
@@ -349,13 +353,17 @@ impl Machine {
         self.unsurveyed = self.unsurveyed.filter(|_| self.burst.is_some());
     }
 
+    /// The survey found the journal behind what the task remembers. Its state may have been restored with it, so that is read
+    /// again. False if it has just been.
+    pub fn forget(&mut self) -> bool {
+        let Some(tenure) = self.tenure.as_mut().filter(|tenure| tenure.memory.is_some()) else { return false };
+        (tenure.memory, tenure.survey, tenure.is_stale, tenure.agenda) = (None, Survey::Over, true, Agenda::default());
+        true
+    }
+
     /// A survey or an acknowledgement has failed. Returns when it is tried again.
     pub fn stumbled(&mut self, error: Error, now: Instant) -> Option<Instant> {
         let tenure = self.tenure.as_mut()?;
-        if matches!(error, Error::BehindState { .. }) {
-            // The way out may be to change the state.
-            tenure.memory = None;
-        }
         let earlier = tenure.failure.as_ref().map_or(0, |failure| failure.count);
         Some(tenure.failure.insert(Failure::after(earlier, error, now)).retry_at)
     }

@@ -70,6 +70,10 @@ impl Memory {
         self.remains.progress.as_ref()?.witness()
     }
 
+    pub fn is_ahead_of(&self, sight: &Sight) -> bool {
+        matches!(sight, Sight::Services(sight) if sight.outlook.stored.head.end.sequence < self.remains.ledger.until)
+    }
+
     pub fn ledger(&self) -> &Ledger {
         &self.remains.ledger
     }
