@@ -9,7 +9,7 @@ mod watch;
 use acceptance_tests::tools::{sluice, tool};
 use measure::{Bound, row};
 
-const BENCHMARKS: [(&str, fn()); 11] = [
+const BENCHMARKS: [(&str, fn()); 12] = [
     ("job-plan", job::plan),
     ("downtime", job::downtime),
     ("catalog-plan", catalog::plan),
@@ -17,6 +17,7 @@ const BENCHMARKS: [(&str, fn()); 11] = [
     ("journal-growth", catalog::journal_growth),
     ("watch-latency", watch::latency),
     ("watch-idle", watch::idle),
+    ("watch-history", watch::history),
     ("busy", busy::thousand),
     ("busy-plain", busy::without_tls),
     ("busy-growth", busy::growth),

@@ -3,9 +3,10 @@
 use std::time::{Duration, SystemTime};
 
 use acceptance_tests::consul::Consul;
-use acceptance_tests::process::{cpu_seconds, memory_kib, sockets};
+use acceptance_tests::process::{cpu_seconds, eventually, memory_kib, sockets};
 use acceptance_tests::watcher::Watcher;
 use acceptance_tests::workspace::Workspace;
+use serde_json::{Value, json};
 
 use crate::measure::{Bound, median, row};
 
@@ -56,4 +57,56 @@ pub fn idle() {
     row("MiB at most", memory as f64 / 1024.0, Bound::AtMost(30.0));
     row("% of a core", (cpu_seconds(pid).unwrap() - before) / SPAN.as_secs_f64() * 100.0, Bound::AtMost(1.0));
     row("sockets at most", most_sockets as f64, Bound::AtMost(200.0));
+}
+
+/// With `isolation = "element"`: from a registration until its run has succeeded, at first and after 5,000 others.
+pub fn history() {
+    let consul = Consul::start();
+    let workspace = Workspace::empty().for_watching(&consul);
+    workspace.write(
+        "job/main.tf",
+        "variable \"services\" {}\nresource \"terraform_data\" \"job\" { for_each = var.services }",
+    );
+    let condition = "condition \"services\" {\n regexp = \"^svc-\"\n event = \"register\"\n }";
+    let task = format!("task {{\n name = \"jobs\"\n module = \"./job\"\n isolation = \"element\"\n {condition}\n}}");
+    workspace.write("cts.hcl", &format!("buffer_period {{ enabled = false }}\n{task}"));
+    let seconds = |watcher: &Watcher, round: &str| {
+        watcher.await_phase("jobs", "idle");
+        median((0..11).map(|number| {
+            let (before, began) = (watcher.successes("jobs"), std::time::Instant::now());
+            consul.register("svc-new", &format!("{round}-{number}"));
+            watcher.await_successes("jobs", before + 1);
+            began.elapsed().as_secs_f64()
+        }))
+    };
+    let watcher = workspace.watch();
+    let first = seconds(&watcher, "first");
+
+    // Running 5,000 would take a quarter of an hour. They are journaled, and each is given a copy of a real state.
+    workspace.task(&["disable", "jobs"]).succeeds();
+    consul.populate(50, 100);
+    let elements = || watcher.json("/v1/tasks/jobs/elements")["elements"].as_array().unwrap().clone();
+    eventually("they are journaled", || elements().len() == 5011);
+    let (elements, key) = (elements(), |element: &Value| {
+        format!("consul-terraform-sync/terraform-env:{}", element["workspace"].as_str().unwrap())
+    });
+    let state = consul.get(&format!("kv/{}", key(&elements[0])))[0]["Value"].take();
+    for batch in elements[11..].chunks(64) {
+        consul.put(
+            "txn",
+            batch
+                .iter()
+                .map(|element| json!({ "KV": { "Verb": "set", "Key": key(element), "Value": state } }))
+                .collect(),
+        );
+    }
+    workspace.sluice(&["journal", "ack", "task.jobs", "applied", "--http-addr", &consul.address]).succeeds();
+    workspace.task(&["enable", "jobs"]).succeeds();
+    let later = seconds(&watcher, "later");
+    assert_eq!(watcher.successes("jobs"), 1 + 11 + 11, "none of the 5,000 ran");
+    row(
+        &format!("times as long: {first:.2} s at first, and {later:.2} s after 5,000"),
+        later / first,
+        Bound::AtMost(1.5),
+    );
 }
