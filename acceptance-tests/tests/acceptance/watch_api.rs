@@ -235,7 +235,7 @@ fn the_guides_nomad_job_runs_the_watcher_and_passes_its_check() {
     );
     std::fs::write(path("cts.hcl"), settings + &task("now", "", "").replace("./log", &path("module"))).unwrap();
 
-    let job = repository().join("examples/running-watch/watch.nomad.hcl").display().to_string();
+    let job = repository().join("examples/running-watch").join("watch.nomad.hcl").display().to_string();
     let variables = [
         format!("-var=program={}", path("sluice")),
         format!("-var=config_dir={}", path("")),

@@ -105,3 +105,20 @@ fn a_change_that_would_destroy_what_a_filtered_task_made_waits_for_approval() {
     workspace.task(&["approve", "archive"]).succeeds();
     await_destroyed(&workspace, "archive", &["a"]);
 }
+
+#[test]
+fn approving_one_of_too_many_departures_approves_no_other() {
+    let consul = Consul::start();
+    ["a", "b"].iter().for_each(|id| consul.register("web", id));
+    let condition = format!("{DEREGISTER}\nmax_deregistrations = 1\nnode_grace = \"0s\"");
+    let (workspace, watcher) = started(&consul, &task("own", &condition, "isolation = \"element\""), &["own"]);
+    consul.put("catalog/deregister", serde_json::json!({ "Node": "n1" }));
+    watcher.await_phase("own", "awaiting_approval");
+    workspace.task(&["approve", "own", "a.n1.dc1"]).succeeds();
+    eventually("the approved one runs", || !logged(&workspace, "own", "created").is_empty());
+    watcher.await_phase("own", "awaiting_approval");
+    assert_eq!(logged(&workspace, "own", "created"), ["a"]);
+    workspace.task(&["approve", "own", "b.n1.dc1"]).succeeds();
+    watcher.await_phase("own", "idle");
+    assert_eq!(logged(&workspace, "own", "created"), ["a", "b"]);
+}

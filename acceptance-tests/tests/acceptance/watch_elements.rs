@@ -196,3 +196,43 @@ fn the_example_of_one_off_jobs_keeps_only_the_latest_in_its_state() {
     }
     assert_eq!(workspace.read("jobs.log"), "a.n1.dc1\nb.n1.dc1\nc.n1.dc1\n");
 }
+
+#[test]
+fn retain_drops_no_element_that_has_not_succeeded() {
+    let consul = Consul::start();
+    consul.register("web", "a");
+    let (retained, drains) = (format!("{DEREGISTER}\nretain = \"1s\""), ["own", "shared"]);
+    let tasks = task("own", &retained, ISOLATED)
+        + &task("shared", &retained, "")
+        + &task("pool", "", "after = [\"own\", \"shared\"]");
+    let (workspace, watcher) = started(&consul, &tasks, &["own", "shared", "pool"]);
+    drains.iter().for_each(|drain| workspace.write(&format!("sync-tasks/{drain}/bad"), "a\n"));
+    consul.deregister("a");
+    for drain in drains {
+        // The third try comes 3 s after the first.
+        eventually("it is still tried", || watcher.failures(drain) >= 3);
+        await_elements(&watcher, drain, "a failed");
+    }
+    assert!(logged(&workspace, "pool", "destroyed").is_empty());
+    for drain in drains {
+        switch(&workspace, drain, "bad", false);
+        await_destroyed(&workspace, drain, &["a"]);
+        assert_eq!(logged(&workspace, drain, "created"), ["a"]);
+    }
+    await_destroyed(&workspace, "pool", &["a"]);
+}
+
+#[test]
+fn an_element_that_is_skipped_while_it_runs_leaves_no_failure() {
+    let consul = Consul::start();
+    let (workspace, watcher) = started(&consul, &task("came", REGISTER, ISOLATED), &["came"]);
+    ["slow", "bad"].iter().for_each(|name| workspace.write(&format!("sync-tasks/came/{name}"), "a\n"));
+    consul.register("web", "a");
+    await_elements(&watcher, "came", "a running");
+    workspace.task(&["skip", "came", "a.n1.dc1"]).succeeds();
+    consul.register("web", "b");
+    await_elements(&watcher, "came", "a running, b done");
+    switch(&workspace, "came", "slow", false);
+    await_elements(&watcher, "came", "a skipped, b done");
+    watcher.await_phase("came", "idle");
+}

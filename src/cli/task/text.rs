@@ -58,7 +58,7 @@ pub fn status(out: &mut String, status: &Value) -> Result {
     for failure in items(&status["failed"]) {
         writeln!(
             out,
-            "Failed: {}, tried again in {}: {}",
+            "Failed: {}, next try in {}: {}",
             subject(failure),
             seconds(&failure["retry_in_seconds"]),
             text(&failure["reason"])

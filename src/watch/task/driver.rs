@@ -132,6 +132,10 @@ impl Driver {
             Standing::Failed(_) if self.context.follows => {
                 tracing::error!(task = self.task.name, "{news}; trying again")
             }
+            Standing::Elsewhere if self.task.driver.backend.0 == "local" => tracing::warn!(
+                task = self.task.name,
+                "{news}. The backend is \"local\": unless both use the same folder, taking over runs everything again"
+            ),
             Standing::Elsewhere => tracing::info!(task = self.task.name, "{news}"),
             Standing::Held(_) => tracing::info!(task = self.task.name, "this watcher holds the lock now"),
             _ => {}

@@ -43,6 +43,8 @@ pub struct Sorted<'a> {
     pub waiting: Vec<&'a Event>,
     pub aside: BTreeSet<u64>,
     pub last_done: u64,
+    /// Whether `retain` drops one as soon as it has succeeded.
+    pub has_overdue: bool,
     /// Workspaces that belong to no element.
     pub forgotten: BTreeSet<&'a String>,
 }
@@ -61,8 +63,11 @@ impl<'a> Sorter<'a> {
             let has_run = self.ledger.is_done(event.sequence) && (has_state || !is_own);
             let is_done = has_run && !self.again.contains(&event.key);
             let is_destroyed = self.control.destroyed.contains(&event.key);
+            // `retain` waits for an element that has not succeeded.
+            let is_expired = age == Age::Expired && self.ledger.is_handled(event.sequence);
+            sorted.has_overdue |= age == Age::Expired && !is_expired;
 
-            if is_destroyed || age == Age::Expired {
+            if is_destroyed || is_expired {
                 sorted.aside.extend(is_destroyed.then_some(event.sequence));
                 sorted.own_over.extend(has_state.then_some((event, workspace)));
             } else if !has_run && self.control.skipped.contains(&event.key) {

@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::elements::workspace_of;
 use super::survey::stored_ledger;
+use crate::services::history::Event;
 use crate::services::view::{Age, View};
 use crate::watch::context::{Context, Handle};
 use crate::watch::error::Error;
@@ -32,7 +33,8 @@ pub async fn elements_of(context: &Context, handle: &Handle) -> Result<Vec<Eleme
     let view = View { from: summary.from, ..condition.options.view.clone() };
     let events = outlook.events(&view);
     let mut elements = Vec::new();
-    for (event, _) in view.aged(&events, outlook.now).filter(|(_, age)| *age != Age::Expired) {
+    let stays = |(event, age): &(&Event, Age)| *age != Age::Expired || !ledger.is_handled(event.sequence);
+    for (event, _) in view.aged(&events, outlook.now).filter(stays) {
         let (key, is_done) = (&event.key, ledger.is_done(event.sequence));
         let is_about = |activity: &&Activity| {
             activity.element.as_ref().map_or(!is_done && summary.shared.contains(&event.sequence), |own| own == key)

@@ -382,7 +382,7 @@ impl Machine {
             Outcome::Succeeded => {
                 tenure.memory.as_mut()?.succeeded(&unit);
                 tenure.agenda.units.retain(|own| !is_current(own));
-                tenure.is_stale |= unit.action != Action::Apply;
+                tenure.is_stale |= unit.action != Action::Apply || tenure.agenda.has_overdue;
                 None
             }
             Outcome::Planned(plan) => {
@@ -393,6 +393,8 @@ impl Machine {
                 }
                 None
             }
+            // It was skipped while it ran.
+            Outcome::Failed(_) if unit.element.is_some() && !tenure.agenda.units.iter().any(is_current) => None,
             Outcome::Failed(error) => {
                 // The folder is prepared again in a survey.
                 tenure.is_stale |= error.calls_for_init() && self.is_patient;

@@ -3,7 +3,7 @@
 mod filtered;
 mod unfiltered;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -11,6 +11,7 @@ use super::facts::{Remains, ServiceSight, Sight};
 use super::unit::{Action, Gate, Stops, Unit};
 use crate::journal::Witness;
 use crate::services::diff::Refusal;
+use crate::services::entry::Kind;
 use crate::services::instance::Services;
 use crate::services::view::View;
 use crate::text::digest;
@@ -33,6 +34,8 @@ pub struct Memory {
     demands: (u64, Option<&'static str>),
     /// Keys of elements that are to run again.
     again: BTreeSet<String>,
+    /// By workspace, the elements that `max_deregistrations` has stopped.
+    over_limit: BTreeMap<String, Gate>,
     from: Option<u64>,
     last_done: u64,
 }
@@ -50,6 +53,8 @@ pub struct Agenda {
     /// When `retain` or `min_age` next changes something, in seconds from now.
     pub next_change: Option<u64>,
     pub forgotten: Vec<String>,
+    /// Whether `retain` drops an element as soon as it has succeeded.
+    pub has_overdue: bool,
 }
 
 /// What `agenda` needs to know of the task.
@@ -156,6 +161,8 @@ impl Memory {
     fn own_unit(&self, task: &Task, content: &str, mut causes: Vec<Cause>) -> Option<Unit> {
         let fingerprint = format!("{content}/{}", self.demands.0);
         let reason = self.demands.1.or(self.given.is_none().then_some("start"));
+        // With no other cause, it puts right what a failed apply may have left.
+        let reason = reason.or(causes.is_empty().then_some("cleanup"));
         causes.splice(..0, reason.map(|reason| Cause::new(reason, "")));
         (self.fingerprint.as_ref() != Some(&fingerprint)).then(|| Unit {
             workspace: task.stored_as.clone(),
@@ -202,6 +209,7 @@ impl Memory {
         if let Some(refusal) = &sight.refusal {
             agenda.units.iter_mut().for_each(|unit| unit.gate = over_limit(refusal, unit));
         }
+        self.keep_stopped(&mut agenda.units);
 
         for entry in sight.entries.iter().filter(|entry| !self.remains.ledger.is_handled(entry.at.sequence)) {
             if let Some(others) = sight.held.get(&entry.at.sequence) {
@@ -220,6 +228,16 @@ impl Memory {
             agenda.units.clear();
         }
         agenda
+    }
+
+    /// Approving one departure approves no other, though the rest may then be within the limit.
+    fn keep_stopped(&mut self, units: &mut [Unit]) {
+        let mut earlier = std::mem::take(&mut self.over_limit);
+        let is_departure = |unit: &Unit| unit.causes.iter().any(|cause| cause.r#type == Kind::Deregister.name());
+        for unit in units.iter_mut().filter(|unit| unit.element.is_some() && is_departure(unit)) {
+            unit.gate = unit.gate.take().or_else(|| earlier.remove(&unit.workspace));
+            self.over_limit.extend(unit.gate.clone().map(|gate| (unit.workspace.clone(), gate)));
+        }
     }
 }
 

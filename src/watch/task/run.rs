@@ -74,7 +74,8 @@ async fn carry_out(
         let causes = Vec::from_iter(
             unit.causes.iter().take(5).map(|cause| format!("{} {}", cause.r#type, cause.key).trim_end().to_string()),
         );
-        tracing::info!(task = task.name, element = unit.element, "applying, for {}", causes.join(", "));
+        let more = if unit.causes.len() > causes.len() { " and more" } else { "" };
+        tracing::info!(task = task.name, element = unit.element, "applying, for {}{more}", causes.join(", "));
         Ok::<_, Error>(())
     };
     if job.is_approved {

@@ -54,6 +54,7 @@ impl Memory {
             unhandled: new().chain(&sorted.waiting).map(|event| (event.sequence, event.time)).collect(),
             next_change: view.next_change(&events, &outlook.known, outlook.now).map(|time| time - outlook.now),
             forgotten: sorted.forgotten.iter().map(|name| name.to_string()).collect(),
+            has_overdue: sorted.has_overdue,
             ..Agenda::default()
         };
         let save = |progress: Progress| Unit {
