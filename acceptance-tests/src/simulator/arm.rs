@@ -8,7 +8,7 @@ use super::http::{Outcome, Request, Response, check_etag, not_found, page};
 use super::job::{FAMILIES, Job, guid, timestamp};
 use super::job_routes::JobCall;
 use super::job_settings::{RUN_PROPERTIES, assigned_identity, write_settings};
-use super::sign_in::SUBSCRIPTION;
+use super::sign_in::{SUBSCRIPTION, TENANT};
 use super::{Azure, compiler};
 
 impl Azure {
@@ -28,6 +28,11 @@ impl Azure {
         }
         if let ("GET", [.., "userassignedidentities", _]) = (request.method.as_str(), &lower[..]) {
             return Ok(Response::ok(json!({ "properties": assigned_identity(request.url.path()) })));
+        }
+        if lower.contains(&"diagnosticsettings") {
+            return self.diagnostic_setting(lower.join("/"), request);
+        } else if let ("GET", ["subscriptions", id]) = (request.method.as_str(), &lower[..]) {
+            return Ok(Response::ok(json!({ "id": request.url.path(), "subscriptionId": id, "tenantId": TENANT })));
         }
         if !lower.contains(&"microsoft.insights") && !["2020-03-01", PREVIEW].contains(&version.as_str()) {
             return Err(Response::arm_error(
@@ -65,6 +70,18 @@ impl Azure {
             }
             _ => Err(not_found()),
         }
+    }
+
+    /// They are only kept, for configurations that have one beside a job.
+    fn diagnostic_setting(&mut self, key: String, request: &Request) -> Outcome {
+        if request.method == "PUT" {
+            let (id, name) = (request.url.path(), key.rsplit('/').next());
+            self.diagnostic_settings
+                .insert(key.clone(), json!({ "id": id, "name": name, "properties": request.json()["properties"] }));
+        } else if request.method == "DELETE" {
+            return Ok(Response::new(self.diagnostic_settings.remove(&key).map_or(204, |_| 200), Value::Null));
+        }
+        self.diagnostic_settings.get(&key).cloned().map(Response::ok).ok_or_else(not_found)
     }
 
     fn list_jobs(&self, prefix: &str, request: &Request) -> Response {

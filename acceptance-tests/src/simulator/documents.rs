@@ -95,6 +95,10 @@ fn complete_data_source(family: &str, properties: &mut Value, api_version: &str)
         fill(properties, json!({ "compression": { "type": "None" }, "schemaRegistry": null }));
     }
     let source = &mut properties["datasource"]["properties"];
+    // The preview's model of a SQL reference input has no `table`.
+    if let (true, PREVIEW, Some(source)) = (family == "inputs", api_version, source.as_object_mut()) {
+        source.remove("table");
+    }
     let secret = match kind.as_str() {
         "Microsoft.Storage/Blob" => "/storageAccounts/0/accountKey",
         "Microsoft.Storage/Table" | "Microsoft.Storage/DocumentDB" => "/accountKey",

@@ -89,12 +89,13 @@ pub struct Azure {
     /// Requests to this host are dropped, which is an outage for one client alone.
     pub unreachable_as: Option<String>,
     pub log: Vec<Logged>,
+    diagnostic_settings: BTreeMap<String, Value>,
     pub assignments: Vec<Assignment>,
     /// How each token was asked for.
     pub sign_ins: Vec<String>,
     /// Called with each entry of the log.
     pub listener: Option<fn(&Logged)>,
-    jobs: BTreeMap<String, Job>,
+    pub jobs: BTreeMap<String, Job>,
     throttle: throttle::Throttle,
     tokens: BTreeMap<String, tokio::time::Instant>,
 }

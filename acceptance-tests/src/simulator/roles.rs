@@ -66,12 +66,12 @@ impl Azure {
                     .filter(|(name, _)| filter.eq_ignore_ascii_case(&format!("roleName eq '{name}'")));
                 listed(found.map(|(name, guid)| json!({ "id": definition_id(guid), "name": guid, "properties": { "roleName": name } })).collect())
             }
-            ("GET", ["roledefinitions", guid]) if DEFINITIONS.iter().any(|(_, own)| own == guid) => {
-                Ok(Response::ok(json!({ "id": definition_id(guid), "name": guid })))
-            }
-            ("GET", ["roledefinitions", _]) => {
-                Err(Response::arm_error(404, "RoleDefinitionDoesNotExist", "There is no such role."))
-            }
+            ("GET", ["roledefinitions", guid]) => match DEFINITIONS.iter().find(|(_, own)| own == guid) {
+                Some((name, _)) => Ok(Response::ok(
+                    json!({ "id": definition_id(guid), "name": guid, "properties": { "roleName": name } }),
+                )),
+                None => Err(Response::arm_error(404, "RoleDefinitionDoesNotExist", "There is no such role.")),
+            },
             ("GET", ["permissions"]) => {
                 let of_contributor = ["Microsoft.Authorization/*/Delete", "Microsoft.Authorization/*/Write"];
                 listed(
@@ -82,6 +82,15 @@ impl Azure {
                 let related = |own: &&Assignment| scope.starts_with(&own.scope) || own.scope.starts_with(scope);
                 let own = self.assignments.iter().filter(|own| filter == format!("principalId eq '{}'", own.principal));
                 listed(own.filter(related).map(Assignment::show).collect())
+            }
+            ("GET", ["roleassignments", _]) => {
+                let missing =
+                    || Response::arm_error(404, "RoleAssignmentNotFound", "The role assignment is not found.");
+                self.assignments
+                    .iter()
+                    .find(|own| is_named(own))
+                    .map(|own| Response::ok(own.show()))
+                    .ok_or_else(missing)
             }
             ("PUT" | "DELETE", ["roleassignments", _]) if !self.settings.may_assign_roles => {
                 Err(Response::injected(403))
