@@ -2,6 +2,7 @@
 
 mod busy;
 mod catalog;
+mod files;
 mod job;
 mod measure;
 mod watch;
@@ -9,7 +10,7 @@ mod watch;
 use acceptance_tests::tools::{sluice, tool};
 use measure::{Bound, row};
 
-const BENCHMARKS: [(&str, fn()); 12] = [
+const BENCHMARKS: [(&str, fn()); 14] = [
     ("job-plan", job::plan),
     ("downtime", job::downtime),
     ("catalog-plan", catalog::plan),
@@ -21,6 +22,8 @@ const BENCHMARKS: [(&str, fn()); 12] = [
     ("busy", busy::thousand),
     ("busy-plain", busy::without_tls),
     ("busy-growth", busy::growth),
+    ("migrate-growth", files::migrate_growth),
+    ("typos", files::typos),
     ("size", size),
 ];
 
