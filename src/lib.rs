@@ -16,6 +16,7 @@ pub mod routing;
 pub mod services;
 pub mod settings;
 pub mod stream_analytics;
+mod terraform_files;
 pub mod text;
 pub mod watch;
 

@@ -18,10 +18,11 @@ pub struct Options {
 pub fn run(Options { root, check }: Options) -> Outcome {
     // Each page shows a file from a root module that the tests apply: `resources/x.md` has `resources-x.tf`.
     let example = |page: &str| {
-        fs::read_to_string(root.join("examples/reference").join(page.replace('/', "-").replace(".md", ".tf"))).ok()
+        let ending = if page.starts_with("list-resources/") { ".tfquery.hcl" } else { ".tf" };
+        fs::read_to_string(root.join("examples/reference").join(page.replace('/', "-").replace(".md", ending))).ok()
     };
     let (docs, pages) = (root.join("docs"), reference::pages("sluice", &provider::registry(), example));
-    for folder in ["resources", "data-sources", "actions", "functions"] {
+    for folder in ["resources", "data-sources", "list-resources", "actions", "functions"] {
         for file in fs::read_dir(docs.join(folder)).into_iter().flatten() {
             let page = format!("{folder}/{}", file?.file_name().display());
             if !pages.contains_key(&page) {

@@ -3,17 +3,15 @@
 mod docs;
 mod jobs;
 mod journal;
+mod migrate;
 mod output;
 mod publish;
 mod task;
 mod watch;
 
-use std::path::PathBuf;
-
 use clap::{Parser, Subcommand};
-use sluice::stream_analytics::migrate;
 
-use self::output::{Outcome, print, read};
+use self::output::{Outcome, print};
 
 /// Sluice is a Terraform provider for safe Stream Analytics updates and Consul service events.
 ///
@@ -42,15 +40,8 @@ enum Command {
     Journal(journal::Options),
     /// List Stream Analytics jobs, and start those that a killed apply left stopped
     Jobs(jobs::Options),
-    /// Print the Sluice resource for the azurerm jobs in `terraform show -json`
-    Migrate {
-        /// The output of `terraform show -json`
-        #[arg(default_value = "-")]
-        file: PathBuf,
-        /// Only the job with this name or address
-        #[arg(long)]
-        job: Option<String>,
-    },
+    /// Move azurerm's Stream Analytics jobs to Sluice: in a configuration's folder, or from `terraform show -json`
+    Migrate(migrate::Options),
     /// Install this program where Terraform and OpenTofu find it for this user
     Install(publish::Install),
     /// Build a release, and add it to a provider mirror
@@ -73,13 +64,7 @@ pub async fn run() -> Outcome {
         Command::Task(options) => task::run(options).await,
         Command::Journal(options) => journal::run(options).await,
         Command::Jobs(options) => jobs::run(options).await,
-        Command::Migrate { file, job } => {
-            let shown = serde_json::from_str(&sluice::text::decode(&read(&file)?)?);
-            let shown = shown.map_err(|error| {
-                format!("the input is not JSON ({error}); give it the output of `terraform show -json`")
-            })?;
-            print(&migrate::configuration(&shown, job.as_deref())?)
-        }
+        Command::Migrate(options) => migrate::run(&options),
         Command::Install(options) => publish::install(options),
         Command::Package(options) => publish::package(options),
         Command::Docs(options) => docs::run(options),

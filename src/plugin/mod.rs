@@ -13,8 +13,10 @@ mod registry;
 mod rpc;
 mod schema;
 mod serve;
+mod source;
 mod tls;
 mod traits;
+mod typos;
 mod validate;
 mod value;
 
@@ -23,7 +25,8 @@ pub use model::{Attr, Declaration, Declared, Model, Packed, TextSet, Typed};
 pub use registry::Registry;
 pub use schema::{Attribute, Check, Shape, block, computed, optional, required};
 pub use serve::{serve, started_by_terraform};
-pub use traits::{Action, Call, DataSource, Function, Plan, Private, Provider, Resource};
+pub use source::has_import_block;
+pub use traits::{Action, Call, DataSource, Function, List, Plan, Private, Provider, Resource};
 #[doc(hidden)]
 pub use value::{Fields, Value};
 

@@ -23,7 +23,9 @@ fn attribute(attribute: &Attribute, prior_object: &Value, config: &Value) -> Val
     match (prior, config, &attribute.default) {
         _ if attribute.write_only => Value::Null,
         (_, Value::Null, Some(default)) => default.clone(),
-        (_, Value::Null, None) if attribute.computed && prior_object.is_null() => Value::Unknown(Vec::new()),
+        (_, Value::Null, None) if attribute.computed && !attribute.is_read_later && prior_object.is_null() => {
+            Value::Unknown(Vec::new())
+        }
         (_, Value::Null, None) if attribute.computed => prior.clone(),
         (Value::Text(old), Value::Text(new), _) if attribute.same.is_some_and(|same| same(old, new)) => prior.clone(),
         _ => propose(&attribute.shape, prior, config),

@@ -16,6 +16,7 @@ pub fn pages<P: Provider>(
     let mut subjects = vec![("index.md".to_string(), format!("{name} Provider"), P::DOC, P::Config::shape())];
     subjects.extend(listed(name, "resources", "Resource", &registry.resources));
     subjects.extend(listed(name, "data-sources", "Data Source", &registry.data_sources));
+    subjects.extend(listed(name, "list-resources", "List Resource", &registry.lists));
     subjects.extend(listed(name, "actions", "Action", &registry.actions));
     subjects.extend(listed(name, "functions", "Function", &registry.functions));
     let page = |(path, title, doc, shape): Subject| {

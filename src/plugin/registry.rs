@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use async_trait::async_trait;
 use serde_json::Value as Json;
 
-use super::{Action, Call, DataSource, Diagnostic, Function, Path, Plan, Private, Provider, Resource};
+use super::{Action, Call, DataSource, Diagnostic, Function, List, Path, Plan, Private, Provider, Resource};
 use super::{Result, Shape, Typed, Value, plan};
 
 /// What every kind of thing has: a schema, and checks that span attributes.
@@ -28,6 +28,7 @@ pub(super) struct FunctionCalls {
 pub struct Registry<P> {
     pub(super) resources: Entries<Box<dyn ResourceCalls<P>>>,
     pub(super) data_sources: Entries<Box<dyn DataSourceCalls<P>>>,
+    pub(super) lists: Entries<Box<dyn ListCalls<P>>>,
     pub(super) actions: Entries<Box<dyn ActionCalls<P>>>,
     pub(super) functions: Entries<FunctionCalls>,
 }
@@ -37,6 +38,7 @@ impl<P> Default for Registry<P> {
         Self {
             resources: Entries::new(),
             data_sources: Entries::new(),
+            lists: Entries::new(),
             actions: Entries::new(),
             functions: Entries::new(),
         }
@@ -56,6 +58,13 @@ impl<P: Provider> Registry<P> {
         let validate = |config| Ok(D::validate(&Typed::decode(config)?));
         let calls: Box<dyn DataSourceCalls<P>> = Box::new(Erased::<D>(PhantomData));
         self.data_sources.insert(D::NAME, Entry { doc: D::DOC, version: 0, shape: D::Model::shape(), validate, calls });
+        self
+    }
+
+    /// The resource must be registered too.
+    pub fn list<L: List<P>>(mut self) -> Self {
+        let (validate, calls) = (|_| Ok(Vec::new()), Box::new(Erased::<L>(PhantomData)));
+        self.lists.insert(L::NAME, Entry { doc: L::LIST_DOC, version: 0, shape: L::Filter::shape(), validate, calls });
         self
     }
 
@@ -87,6 +96,9 @@ fn nullable<M: Typed>(value: Value) -> Result<Option<M>> {
 #[async_trait]
 pub(super) trait ResourceCalls<P>: Send + Sync {
     fn upgrade(&self, version: i64, state: Json) -> Result<Json>;
+    fn identity_parts(&self) -> &'static [(&'static str, &'static str)];
+    fn identity(&self, state: &Value) -> Option<Vec<String>>;
+    fn id_of(&self, identity: &[String]) -> String;
     fn import(&self, id: &str, private: &mut Private) -> Result<Value>;
     fn move_from(&self, source_type: &str, state: &Json, private: &mut Private) -> Result<Value>;
     async fn read(&self, call: &mut Call<P>, state: Value) -> Result<Value>;
@@ -98,6 +110,18 @@ pub(super) trait ResourceCalls<P>: Send + Sync {
 impl<P: Provider, R: Resource<P>> ResourceCalls<P> for Erased<R> {
     fn upgrade(&self, version: i64, state: Json) -> Result<Json> {
         R::upgrade(version, state)
+    }
+
+    fn identity_parts(&self) -> &'static [(&'static str, &'static str)] {
+        R::IDENTITY
+    }
+
+    fn identity(&self, state: &Value) -> Option<Vec<String>> {
+        R::identity(&nullable(Some(state).filter(|_| !R::IDENTITY.is_empty())?.clone()).ok()??)
+    }
+
+    fn id_of(&self, identity: &[String]) -> String {
+        R::id_of(identity)
     }
 
     fn import(&self, id: &str, private: &mut Private) -> Result<Value> {
@@ -142,6 +166,35 @@ pub(super) trait DataSourceCalls<P>: Send + Sync {
 impl<P: Provider, D: DataSource<P>> DataSourceCalls<P> for Erased<D> {
     async fn read(&self, call: &mut Call<P>, config: Value) -> Result<Value> {
         D::read(call, Typed::decode(config)?).await.map(Typed::encode)
+    }
+}
+
+#[async_trait]
+pub(super) trait ListCalls<P>: Send + Sync {
+    async fn list(
+        &self,
+        call: &mut Call<P>,
+        filter: Value,
+        limit: usize,
+        in_full: bool,
+    ) -> Result<Vec<(String, Value)>>;
+}
+
+#[async_trait]
+impl<P: Provider, L: List<P>> ListCalls<P> for Erased<L> {
+    async fn list(
+        &self,
+        call: &mut Call<P>,
+        filter: Value,
+        limit: usize,
+        in_full: bool,
+    ) -> Result<Vec<(String, Value)>> {
+        let filter = Typed::decode(if filter.is_null() { Value::Map(Default::default()) } else { filter })?;
+        Ok(L::list(call, filter, limit, in_full)
+            .await?
+            .into_iter()
+            .map(|(name, state)| (name, state.encode()))
+            .collect())
     }
 }
 

@@ -83,6 +83,8 @@ pub struct Attribute {
     pub(super) required: bool,
     pub(super) optional: bool,
     pub(super) computed: bool,
+    /// A computed value that is null in a new object, until that is read.
+    pub(super) is_read_later: bool,
     pub(super) sensitive: bool,
     pub(super) write_only: bool,
     pub(super) block: bool,
@@ -100,6 +102,7 @@ pub fn optional() -> Attribute {
         required: false,
         optional: true,
         computed: false,
+        is_read_later: false,
         sensitive: false,
         write_only: false,
         block: false,
@@ -135,6 +138,11 @@ impl Attribute {
     }
 
     /// What a resource's plan holds when the user sets nothing.
+    /// Like [`Self::or_computed`], and never unknown in a plan.
+    pub fn or_read_later(self) -> Self {
+        Self { is_read_later: true, ..self.or_computed() }
+    }
+
     pub fn default_to(self, default: impl Into<Json>) -> Self {
         Self { default: Some(Value::from(&default.into())), computed: true, ..self }
     }

@@ -17,6 +17,11 @@ pub trait Provider: Send + Sync + Sized + 'static {
 
     /// Must not reach the network: `config` may hold unknowns, and most runs use only part of it.
     fn configure(config: Self::Config) -> Self;
+
+    /// The provider's name, if the configuration's source is to be searched for misspelt keys.
+    fn checks_for_typos(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// One call from Terraform.
@@ -81,6 +86,19 @@ pub trait Resource<P: Provider>: Send + 'static {
     const VERSION: i64 = 1;
     type Model: Model;
 
+    /// The name and the description of each part of what identifies one for good. Empty if it has no identity.
+    const IDENTITY: &[(&str, &str)] = &[];
+
+    /// The parts of its identity, once they are known.
+    fn identity(_state: &Self::Model) -> Option<Vec<String>> {
+        None
+    }
+
+    /// The id to import by.
+    fn id_of(_identity: &[String]) -> String {
+        String::new()
+    }
+
     /// Checks that span attributes.
     fn validate(_config: &Self::Model) -> Vec<Diagnostic> {
         Vec::new()
@@ -139,6 +157,21 @@ pub trait DataSource<P: Provider>: Send + 'static {
 
     /// Must not write anything. An interrupt drops the future.
     async fn read(call: &mut Call<P>, config: Self::Model) -> Result<Self::Model>;
+}
+
+/// Finds resources of one type, for `terraform query`.
+#[async_trait]
+pub trait List<P: Provider>: Resource<P> {
+    const LIST_DOC: &str;
+    type Filter: Model;
+
+    /// At most `limit`, each with a name to show. Unless `in_full`, a state needs only its identity.
+    async fn list(
+        call: &mut Call<P>,
+        filter: Self::Filter,
+        limit: usize,
+        in_full: bool,
+    ) -> Result<Vec<(String, Self::Model)>>;
 }
 
 #[async_trait]

@@ -22,6 +22,11 @@ use crate::{consul, model};
 
 model! {
     pub struct Config {
+        /// Terraform drops a misspelt key of a nested object before a provider sees it. So Sluice reads the `.tf` and
+        /// `.tf.json` files of the working folder and of the installed modules, and refuses a literal key in its own blocks
+        /// that the schema does not have. Keys from variables or locals, and files that are over 8 MiB or cannot be parsed,
+        /// are passed over. `false` turns this off. Default `true`.
+        check_for_typos: bool = optional(),
         /// How to reach Azure. Needed only for Stream Analytics.
         azure: Declared<Azure> = block(),
         /// When jobs may be stopped, and how they are left.
@@ -161,7 +166,11 @@ impl Provider for Sluice {
     const DOC: &str = "Sluice updates running Azure Stream Analytics jobs safely, and feeds Consul service events to \
                        modules.\n\nEvery block is optional. TLS trusts the system's roots or `SSL_CERT_FILE`; \
                        `HTTPS_PROXY` and `NO_PROXY` work. Azure sign-in uses the first of these that is set: \
-                       certificate, secret, OIDC, managed identity, Azure CLI.";
+                       certificate, secret, OIDC, managed identity, Azure CLI.\n\nTerraform drops a misspelt key of a nested \
+                       attribute, such as `update_policy = { stop_prior_to_aply = false }`, without a word. So at each plan and \
+                       apply the provider reads the `.tf`, `.tf.json` and `.tofu` files of the working folder and of its installed \
+                       modules, and refuses a literal key that its schema lacks. It sends them nowhere. Keys in variables and \
+                       locals, and files over 8 MiB or that it cannot parse, are passed over.";
     type Config = Config;
 
     fn configure(config: Config) -> Self {
@@ -177,6 +186,10 @@ impl Provider for Sluice {
             windows: Mutex::default(),
             journals: Mutex::default(),
         }
+    }
+
+    fn checks_for_typos(&self) -> Option<&'static str> {
+        (self.config.check_for_typos.get() != Some(false)).then_some("sluice")
     }
 }
 

@@ -16,6 +16,7 @@ pub fn registry() -> Registry<Sluice> {
         .resource::<consul::event_record::EventRecord>()
         .resource::<consul::event_ack::EventAck>()
         .resource::<consul::stable_ids::StableIds>()
+        .list::<job::resource::Job>()
         .data_source::<job::data_source::JobData>()
         .data_source::<consul::services::ConsulServices>()
         .data_source::<consul::service_events::ServiceEvents>()

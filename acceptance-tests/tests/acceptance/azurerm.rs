@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::job_rig::{Rig, job_id};
 
-const PROVIDERS: &str = r#"
+pub const PROVIDERS: &str = r#"
 terraform {
   required_providers {
     azurerm = { source = "hashicorp/azurerm" }
@@ -20,7 +20,7 @@ provider "azurerm" {
 }
 "#;
 
-fn with_azurerm(folder: &str, server: &Server) -> Workspace {
+pub fn with_azurerm(folder: &str, server: &Server) -> Workspace {
     let workspace = Workspace::copy_of(folder).with_azure(server);
     workspace.use_mirrors(&["azurerm"]);
     workspace
@@ -91,6 +91,8 @@ fn a_job_with_every_kind_moves_in_without_a_stop_and_sluice_would_send_the_same(
         let expected = said(&child.body["properties"])
             .to_string()
             .replace("Microsoft.EventHub/EventHub", "Microsoft.ServiceBus/EventHub");
+        // `migrate` leaves out what is Azure's default.
+        let expected = expected.replace(r#","format":"LineSeparated""#, "").replace(r#""batchSize":100,"#, "");
         assert_eq!(said(&own["properties"]).to_string(), expected, "{}", child.line);
     }
     ["inputs", "outputs", "functions"].iter().for_each(|family| ours["properties"][family] = Value::Null);

@@ -33,7 +33,7 @@ fn mistakes() -> Vec<Mistake> {
         (vec![("/streaming_units", json!(6)), ("/sku_name", json!("StandardV2"))], "the SKU StandardV2 has 3, 7, 10", true),
         (vec![("/streaming_units", json!(670)), ("/sku_name", json!("StandardV2"))], "up to 660", true),
         one("/streaming_units", json!(0), "streaming_units is 0", true),
-        one("/events_out_of_order_max_delay_in_seconds", json!(-5), "it must be from 0 to 599", true),
+        one("/events_out_of_order_max_delay_in_seconds", json!(-5), "it must be from 0 to 3599", true),
         one("/outputs/db", blob(), r#"outputs["db"] has a bad name"#, true),
         one("/inputs/my hub", hub(), "3 to 63 letters, digits", true),
         one("/name", json!("my.job"), "name is \"my.job\"", true),

@@ -1,6 +1,7 @@
 //! The gRPC service: each method unpacks a request, makes one guarded call and packs the answer.
 
 mod dynamic_value;
+mod identity;
 mod resource;
 mod service;
 mod wire;

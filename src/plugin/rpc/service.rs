@@ -9,9 +9,9 @@ use tonic::{Request, Response, Status};
 
 use super::proto::invoke_action::event;
 use super::proto::*;
-use super::{Service, check, find, guarded, offline, wire};
+use super::{Service, check, find, guarded, identity, offline, wire};
 use crate::plugin::registry::{Entries, Entry};
-use crate::plugin::{Provider, Typed, Value, validate};
+use crate::plugin::{Provider, Typed, Value, source, typos, validate};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -33,6 +33,7 @@ impl<P: Provider> provider_server::Provider for Arc<Service<P>> {
             provider: Some(wire::schema(0, P::DOC, &P::Config::shape())),
             resource_schemas: by_name(&self.registry.resources, schema_of),
             data_source_schemas: by_name(&self.registry.data_sources, schema_of),
+            list_resource_schemas: by_name(&self.registry.lists, schema_of),
             action_schemas: by_name(&self.registry.actions, |entry| ActionSchema { schema: Some(schema_of(entry)) }),
             functions: by_name(&self.registry.functions, wire::function),
             server_capabilities: Some(ServerCapabilities {
@@ -63,7 +64,19 @@ impl<P: Provider> provider_server::Provider for Arc<Service<P>> {
     ) -> Reply<configure_provider::Response> {
         let request = request.into_inner();
         tracing::debug!("configured by Terraform {}", request.terraform_version);
-        let (provider, diagnostics) = offline(|| Ok(P::configure(Typed::decode(wire::decode(request.config)?)?))).await;
+        let (provider, mut diagnostics) =
+            offline(|| Ok(P::configure(Typed::decode(wire::decode(request.config)?)?))).await;
+        if let Some(name) = provider.as_ref().and_then(P::checks_for_typos) {
+            let (own, registry) = (P::Config::shape(), &self.registry);
+            let schemas = |kind: &str, label: &str| match kind {
+                "resource" => registry.resources.get(label).map(|entry| &entry.shape),
+                "data" => registry.data_sources.get(label).map(|entry| &entry.shape),
+                _ => Some(&own).filter(|_| kind == "provider" && label == name),
+            };
+            let began = std::time::Instant::now();
+            diagnostics.extend(wire::diagnostics(typos::find(&source::files(), name, &schemas)));
+            tracing::debug!("looking for typos took {} us", began.elapsed().as_micros());
+        }
         *self.provider.lock().unwrap_or_else(PoisonError::into_inner) = provider.map(Arc::new);
         Ok(Response::new(configure_provider::Response { diagnostics }))
     }
@@ -120,6 +133,40 @@ impl<P: Provider> provider_server::Provider for Arc<Service<P>> {
         request: Request<move_resource_state::Request>,
     ) -> Reply<move_resource_state::Response> {
         Ok(Response::new(self.move_state(request.into_inner()).await))
+    }
+
+    async fn get_resource_identity_schemas(
+        &self,
+        _: Request<get_resource_identity_schemas::Request>,
+    ) -> Reply<get_resource_identity_schemas::Response> {
+        let schemas = self
+            .registry
+            .resources
+            .iter()
+            .filter_map(|(name, entry)| Some((name.to_string(), identity::schema(&*entry.calls)?)));
+        Ok(Response::new(get_resource_identity_schemas::Response { identity_schemas: schemas.collect() }))
+    }
+
+    async fn upgrade_resource_identity(
+        &self,
+        request: Request<upgrade_resource_identity::Request>,
+    ) -> Reply<upgrade_resource_identity::Response> {
+        Ok(Response::new(self.upgrade_identity(request.into_inner()).await))
+    }
+
+    async fn validate_list_resource_config(
+        &self,
+        request: Request<validate_list_resource_config::Request>,
+    ) -> Reply<validate_list_resource_config::Response> {
+        let request = request.into_inner();
+        let diagnostics = check(&self.registry.lists, &request.type_name, request.config, false).await;
+        Ok(Response::new(validate_list_resource_config::Response { diagnostics }))
+    }
+
+    type ListResourceStream = BoxStream<'static, Result<list_resource::Event, Status>>;
+
+    async fn list_resource(&self, request: Request<list_resource::Request>) -> Reply<Self::ListResourceStream> {
+        Ok(Response::new(stream::iter(self.list(request.into_inner()).await).map(Ok).boxed()))
     }
 
     async fn validate_data_resource_config(

@@ -50,11 +50,11 @@ pub async fn create(call: &mut Call<Sluice>, mut planned: JobModel, config: JobM
 pub async fn update(call: &mut Call<Sluice>, prior: JobModel, planned: JobModel, config: JobModel) -> Result<JobModel> {
     let mut memory = call.private.get::<Memory>()?;
     if !planned.job_state.is_unknown() {
-        call.private.set(&Memory { unclaimed: Vec::new(), ..memory });
+        call.private.set(&Memory { unclaimed: Vec::new(), trusting_reads: 0, ..memory });
         return Ok(JobModel { rollout: Impact::settled(planned.rollout.clone(), false), ..planned });
     }
     let mut wanted = wanted(call, &planned, &config);
-    let (old, _) = memory.without_unclaimed(prior.spec(), &wanted.spec);
+    let old = memory.baseline(&prior.id()?, prior.spec(), &wanted.spec).old;
     let keeps_roles =
         planned.role_assignments == prior.role_assignments && !differs(&IDENTITY, &old.settings, &wanted.spec.settings);
     if keeps_roles {

@@ -6,6 +6,7 @@ pub mod action_stop;
 mod apply;
 pub mod data_source;
 mod impact;
+mod list;
 mod memory;
 mod notices;
 mod plan;

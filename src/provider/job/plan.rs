@@ -1,7 +1,7 @@
 //! What Terraform's plan says about a job: whether it will be stopped and why, or that it may not be.
 
 use super::impact::Impact;
-use super::memory::Memory;
+use super::memory::{Baseline, Memory};
 use super::schema::JobModel;
 use super::{notices, roles, values};
 use crate::plugin::{Attr, Call, Diagnostic, Model, Plan, Result};
@@ -13,7 +13,7 @@ use crate::stream_analytics::schema::field::Class;
 use crate::stream_analytics::schema::job::{IDENTITY, IDENTITY_TYPE, NAME, PRINCIPAL_ID, RESOURCE_GROUP, TENANT_ID};
 use crate::stream_analytics::spec::change::Change;
 use crate::stream_analytics::spec::{Spec, limits, secrets};
-use crate::stream_analytics::{Error, Refusal, StopReason};
+use crate::stream_analytics::{Error, JobId, Refusal, StopReason};
 
 /// `None` while any part of it is unknown.
 pub fn policy_of(call: &Call<Sluice>, model: &JobModel) -> Option<Policy> {
@@ -66,7 +66,9 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
                       provider block whose values are known.";
         return Err(Diagnostic::error("The job has not been read yet", detail));
     }
-    let (id, (old, let_go)) = (prior.id()?, memory.without_unclaimed(prior.spec(), &new));
+    let id = prior.id()?;
+    require_own_subscription(call, &id)?;
+    let Baseline { old, let_go, trusted } = memory.baseline(&id, prior.spec(), &new);
     memory.was_running = prior.is_running();
     memory.refuses_replacement =
         permit_removal(call, prior, &StopReason::Destroy)?.err().map(|refusal| refusal.to_string());
@@ -108,10 +110,11 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
         plan.planned.rollout =
             if known_policy.is_some() && !may_be_no_change { Impact::of(&rollout, &status) } else { Attr::unknown() };
     }
+    let unsent = trusted.into_iter().filter(|(owner, _)| !rollout.change().sends(owner));
     let notices = [
         notices::unwell(&id, &State(prior.job_state.get().unwrap_or_default()), &status, &rollout, &[&old, &new]),
         status.marker.as_ref().map(|marker| notices::unfinished(&id, marker, policy.runs_after_apply(true))),
-        notices::adopted(&secrets::adopted(rollout.change(), &old, &new)),
+        notices::adopted(&Vec::from_iter(unsent.map(|(_, path)| path))),
         notices::unmanaged(&let_go),
         notices::roles_lost(
             &id,
@@ -127,6 +130,21 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
         call.report(notice);
     }
     Ok(())
+}
+
+/// A replacement would be deleted in the job's subscription, and created in the provider's.
+fn require_own_subscription(call: &Call<Sluice>, id: &JobId) -> Result<()> {
+    match call.provider.job_id(&id.resource_group, &id.name) {
+        Ok(own) if own.key() != id.key() => {
+            let detail = format!(
+                "The job {} is in the subscription {}, and its provider is for {}. Give the resource a provider whose \
+                 azure block has that subscription_id.",
+                id.name, id.subscription, own.subscription
+            );
+            Err(Diagnostic::error("The job is in another subscription", detail))
+        }
+        _ => Ok(()),
+    }
 }
 
 async fn plan_creation(call: &mut Call<Sluice>, planned: &JobModel, new: &Spec, policy: &Policy) -> Result<()> {

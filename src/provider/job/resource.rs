@@ -10,7 +10,7 @@ use super::plan::{self, unreadable};
 use super::schema::JobModel;
 use super::target::context;
 use super::{apply, roles, values};
-use crate::plugin::{Attr, Call, Diagnostic, Plan, Private, Resource, Result};
+use crate::plugin::{Attr, Call, Diagnostic, Plan, Private, Resource, Result, has_import_block};
 use crate::provider::config::Sluice;
 use crate::provider::duration::duration;
 use crate::stream_analytics::arm::Live;
@@ -29,9 +29,24 @@ impl Resource<Sluice> for Job {
     const NAME: &str = "sluice_stream_analytics_job";
     const DOC: &str = "An Azure Stream Analytics job with its query, inputs, outputs and functions. A change that Azure \
                        refuses while the job runs stops it once, writes everything, and starts it from its last output \
-                       event.\n\nImport it by its ARM id. The guide to [safe updates](../guides/safe-updates.md) says \
+                       event.\n\nImport it by its ARM id, or by an identity of `subscription_id`, `resource_group_name` and `name`. The guide to [safe updates](../guides/safe-updates.md) says \
                        what happens when an apply fails.";
     type Model = JobModel;
+
+    const IDENTITY: &[(&str, &str)] = &[
+        ("subscription_id", "The subscription."),
+        ("resource_group_name", "The resource group."),
+        ("name", "The job's name."),
+    ];
+
+    fn identity(state: &JobModel) -> Option<Vec<String>> {
+        state.id().ok().map(|id| vec![id.subscription, id.resource_group, id.name])
+    }
+
+    fn id_of(identity: &[String]) -> String {
+        let [subscription, resource_group, name] = identity.to_vec().try_into().unwrap_or_default();
+        JobId { subscription, resource_group, name }.to_string()
+    }
 
     fn validate(config: &JobModel) -> Vec<Diagnostic> {
         let attributes = values::attributes(&config.spec);
@@ -68,6 +83,7 @@ impl Resource<Sluice> for Job {
         if memory.holder.is_empty() {
             memory.holder = lost_holder(&job);
         }
+        memory.trusting_reads = memory.trusting_reads.saturating_sub(1);
         let (id, mut known) = (&cx.client.id, state.spec());
         if std::mem::take(&mut memory.adopting) {
             memory.unclaimed = job.children().collect();
@@ -105,10 +121,8 @@ impl Resource<Sluice> for Job {
     }
 
     fn import(id: &str, private: &mut Private) -> Result<JobModel> {
-        let id: JobId =
-            id.parse().map_err(|problem| Diagnostic::error("Cannot import the job", format!("The id {problem}.")))?;
-        private.set(&Memory { holder: random_id(), adopting: true, ..Memory::default() });
-        Ok(JobModel { id: id.to_string().into(), ..JobModel::default() })
+        // The command reads the job and stores it with no plan, so the plan that adopts it comes a read later.
+        adopt(id, private, if has_import_block(Self::NAME) { 1 } else { 2 })
     }
 
     fn move_from(source_type: &str, state: &Json, private: &mut Private) -> Result<JobModel> {
@@ -123,8 +137,16 @@ impl Resource<Sluice> for Job {
         let account = key.map(|key| Value::object().with(&ACCOUNT_KEY, key)).unwrap_or_default();
         let spec =
             values::declared(&Spec { settings: Value::object().with(&STORAGE_ACCOUNT, account), ..Spec::default() });
-        Ok(JobModel { spec, ..Self::import(state["id"].as_str().unwrap_or_default(), private)? })
+        Ok(JobModel { spec, ..adopt(state["id"].as_str().unwrap_or_default(), private, 1)? })
     }
+}
+
+/// The plan that follows the next `reads` reads takes the job's secrets on trust, and no later one does.
+fn adopt(id: &str, private: &mut Private, reads: u8) -> Result<JobModel> {
+    let id: JobId =
+        id.parse().map_err(|problem| Diagnostic::error("Cannot import the job", format!("The id {problem}.")))?;
+    private.set(&Memory { holder: random_id(), adopting: true, trusting_reads: reads + 1, ..Memory::default() });
+    Ok(JobModel { id: id.to_string().into(), ..JobModel::default() })
 }
 
 /// Terraform drops the private state when the provider dies during an apply. A marker is then that apply's.

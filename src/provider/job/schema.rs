@@ -17,7 +17,7 @@ use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::{Class, Field, Form, Named, Need, Rule, Spelling};
 use crate::stream_analytics::schema::{job, rules};
 use crate::stream_analytics::spec::Spec;
-use crate::stream_analytics::spec::compare::location;
+use crate::stream_analytics::spec::compare::{code, location};
 
 model! {
     pub struct JobModel {
@@ -171,12 +171,14 @@ pub fn declare(field: &Field, doc: &str) -> Vec<Attribute> {
         Need::Required => required(),
         Need::Optional | Need::UnlessMsi => optional(),
         Need::OrComputed => optional().or_computed(),
+        Need::Kept => optional().or_read_later(),
         Need::Computed => computed(),
         Need::Text(_) | Need::Number(_) | Need::Flag(_) => optional().default_to(field.default()),
     });
     let attribute = match field.spelling {
         Spelling::AnyCase => attribute.same_when(|a, b| a.to_lowercase() == b.to_lowercase()),
         Spelling::Location => attribute.same_when(|a, b| location(a) == location(b)),
+        Spelling::Code => attribute.same_when(|a, b| code(a) == code(b)),
         _ => attribute,
     };
     let doc = match (field.need, field.rule) {

@@ -9,7 +9,9 @@ use super::request;
 use crate::azure::{self, Arm, Guard, Method, Precondition, Priority, Request};
 use crate::stream_analytics::error::{Error, Step};
 use crate::stream_analytics::id::JobId;
+use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::{Field, Named};
+use crate::stream_analytics::schema::kinds::REFERENCE_TABLE;
 use crate::stream_analytics::spec::{ChildId, Definition, Spec};
 
 pub(super) const STABLE: &str = "2020-03-01";
@@ -105,7 +107,9 @@ impl Client {
 
     pub async fn write_child(&self, id: &ChildId, child: &Definition, live: &Live, guard: Arc<dyn Guard>) -> Sent {
         let (method, body) = request::child(id, child, live);
-        self.write(method, &[id.family.name(), &id.name], Some(body), guard).await
+        let needs_stable = id.family == Family::Inputs && child.values[&REFERENCE_TABLE].is_set();
+        let request = self.request(method, &[id.family.name(), &id.name], if needs_stable { STABLE } else { PREVIEW });
+        self.complete(Request { body: Some(body), guard: Some(guard), ..request }).await
     }
 
     pub async fn delete_child(&self, id: &ChildId, guard: Arc<dyn Guard>) -> Sent {

@@ -8,7 +8,7 @@ use crate::stream_analytics::schema::rules::cosmos_parts;
 use crate::stream_analytics::spec::Value;
 use crate::stream_analytics::spec::compare::{location, same_value};
 
-fn path(field: &Field, base: &str) -> String {
+pub fn path(field: &Field, base: &str) -> String {
     if field.arm.starts_with('/') { field.arm.into() } else { format!("{base}{}", field.arm) }
 }
 
@@ -28,7 +28,7 @@ pub fn write(fields: &[Field], values: &Value, document: &mut Json, base: &str) 
                 set(document, &format!("{base}database"), database.into());
                 continue;
             }
-            _ if field.arm.is_empty() || (value.is_unset() && field.need == Need::OrComputed) => continue,
+            _ if field.arm.is_empty() || (value.is_unset() && field.is_left_to_azure()) => continue,
             Form::Secret => encode(values.secret(field)),
             _ if !value.is_set() => Json::Null,
             Form::Ids if value.is_empty() => Json::Null,
@@ -71,9 +71,10 @@ pub fn read(fields: &[Field], basis: &Value, document: &Json, base: &str, group:
                 );
                 keep_spelling(field, known, id.into())
             }
-            _ if field.arm.is_empty() => known.clone(),
+            _ if field.arm.is_empty() || (field.spelling == Spelling::Unreturned && is_empty(found)) => known.clone(),
             Form::Object(_) if is_empty(found) || found["type"] == "None" => Value::Unset,
             Form::Object(nested) => read(nested, known, found, "/", group),
+            Form::Objects(_) if is_empty(found) && known.is_unset() => Value::Unset,
             Form::Objects(nested) => {
                 let known = known.items().iter().chain(std::iter::repeat(&Value::Unset));
                 let items = items(found).iter().zip(known).map(|(item, known)| read(nested, known, item, "/", group));

@@ -155,17 +155,7 @@ impl Live {
 
     /// `raw` if no other kind fits.
     pub fn kind_of(&self, id: &ChildId) -> Option<&'static ChildKind> {
-        let properties = self.children.get(id)?;
-        let is = |path: &str, names: &[&str]| {
-            let found = get(properties, path).as_str().unwrap_or_default();
-            names.iter().any(|name| name.eq_ignore_ascii_case(found))
-        };
-        let fits = |kind: &&ChildKind| {
-            is(&format!("{}/type", id.family.source()), kind.types)
-                && kind.role.is_none_or(|role| is("/type", &[role]))
-                && (!kind.serialized || is("/serialization/type", id.family.formats()))
-        };
-        Some(id.family.kinds().iter().find(fits).unwrap_or(&RAW))
+        Some(kind_of(id.family, self.children.get(id)?))
     }
 
     /// The children that sign in with a token that a person gave in the portal. Azure does not return it.
@@ -214,6 +204,19 @@ impl Live {
         };
         definition(self) == definition(other)
     }
+}
+
+pub(super) fn kind_of(family: Family, properties: &Json) -> &'static ChildKind {
+    let is = |path: &str, names: &[&str]| {
+        let found = get(properties, path).as_str().unwrap_or_default();
+        names.iter().any(|name| name.eq_ignore_ascii_case(found))
+    };
+    let fits = |kind: &&ChildKind| {
+        is(&format!("{}/type", family.source()), kind.types)
+            && kind.role.is_none_or(|role| is("/type", &[role]))
+            && (!kind.serialized || is("/serialization/type", family.formats()))
+    };
+    family.kinds().iter().find(fits).unwrap_or(&RAW)
 }
 
 /// `properties` without nulls and without what only Azure writes.

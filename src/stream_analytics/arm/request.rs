@@ -11,6 +11,7 @@ use crate::azure::Method;
 use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::{Field, Named};
 use crate::stream_analytics::schema::job::{self, CLUSTER, COMPATIBILITY_LEVEL, MARKER_TAG, QUERY, TAGS, TYPE};
+use crate::stream_analytics::schema::kinds::RAW;
 use crate::stream_analytics::spec::{ChildId, Definition, Spec, Value};
 
 pub fn tags(tags: &Tags, marker: Option<&str>) -> Json {
@@ -82,14 +83,20 @@ pub fn child(id: &ChildId, definition: &Definition, live: &Live) -> (Method, Jso
     (method, json!({ "name": id.name, "properties": properties(id, definition, live, method) }))
 }
 
+/// Its `json`, with its secrets.
+pub(super) fn raw_properties(values: &Value) -> Json {
+    let mut properties = json!({});
+    for text in RAW.fields.iter().filter_map(|field| values.secret(field).text()) {
+        merge(&mut properties, &serde_json::from_str(text).unwrap_or_else(|_| json!({})));
+    }
+    properties
+}
+
 fn properties(id: &ChildId, definition: &Definition, live: &Live, method: Method) -> Json {
     let (Definition { kind, values, serialization }, base) = (definition, id.family.base());
     let mut properties = json!({});
     if kind.is_raw() {
-        for text in kind.fields.iter().filter_map(|field| values.secret(field).text()) {
-            merge(&mut properties, &serde_json::from_str(text).unwrap_or_else(|_| json!({})));
-        }
-        return properties;
+        return raw_properties(values);
     }
     match live.children.get(id).filter(|_| live.kind_of(id) == Some(kind)) {
         Some(found) => properties = writable(found),

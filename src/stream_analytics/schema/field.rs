@@ -69,6 +69,8 @@ pub enum Need {
     Optional,
     /// Azure decides when the user does not.
     OrComputed,
+    /// Left as Azure has it when unset.
+    Kept,
     Computed,
     Text(&'static str),
     Number(i64),
@@ -94,6 +96,10 @@ pub enum Spelling {
     AnyCase,
     Location,
     Json,
+    /// A query or a script, whose line ends and last white space mean nothing.
+    Code,
+    /// The API version that reads the job leaves it out, so only a change from one value to another counts.
+    Unreturned,
     /// Unset means this value, and Azure may say so.
     UnsetIs(&'static str),
 }
@@ -155,7 +161,25 @@ pub const fn choice(
     text(name, arm, doc).rule(Rule::OneOf(choices)).spelling(Spelling::AnyCase)
 }
 
+pub const fn code(name: &'static str, arm: &'static str, doc: &'static str) -> Field {
+    required(name, arm, doc).spelling(Spelling::Code)
+}
+
 impl Field {
+    pub const fn optional(self) -> Self {
+        self.need(Need::Optional)
+    }
+
+    /// The same attribute at another place in ARM's JSON.
+    pub const fn at(self, arm: &'static str) -> Self {
+        Self { arm, ..self }
+    }
+
+    /// Whether it is neither written nor compared while it is unset.
+    pub fn is_left_to_azure(&self) -> bool {
+        matches!(self.need, Need::OrComputed | Need::Kept)
+    }
+
     pub const fn need(self, need: Need) -> Self {
         Self { need, ..self }
     }

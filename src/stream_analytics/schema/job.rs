@@ -1,4 +1,4 @@
-//! The job's own attributes. Names, defaults and checks are azurerm's.
+//! The job's own attributes. Names and defaults are azurerm's.
 
 use super::{rules, shapes};
 use super::field::{
@@ -22,10 +22,11 @@ pub const FIELDS: &[Field] = &[
     STREAMING_UNITS,
     SKU,
     CLUSTER,
+    text("subnet_id", "subnetResourceId", "The subnet to run in. Unset: left as it is. `\"\"` takes the job out of it.").shape(shapes::subnet_id).spelling(Spelling::AnyCase).need(Need::Kept),
     COMPATIBILITY_LEVEL,
     resource("data_locale", "dataLocale", "The .NET culture of the data.").shape(shapes::culture).need(Need::Text("en-US")),
     number("events_late_arrival_max_delay_in_seconds", "eventsLateArrivalMaxDelayInSeconds", -1, 1_814_399, "How late an event may be; -1 is no limit.").need(Need::Number(5)),
-    number("events_out_of_order_max_delay_in_seconds", "eventsOutOfOrderMaxDelayInSeconds", 0, 599, "How far out of order an event may be.").need(Need::Number(0)),
+    number("events_out_of_order_max_delay_in_seconds", "eventsOutOfOrderMaxDelayInSeconds", 0, 3599, "How far out of order an event may be.").need(Need::Number(0)),
     choice("events_out_of_order_policy", "eventsOutOfOrderPolicy", &["Adjust", "Drop"], "What happens to events beyond those limits.").need(Need::Text("Adjust")),
     choice("output_error_policy", "outputErrorPolicy", &["Drop", "Stop"], "What happens to events that an output refuses.").need(Need::Text("Drop")),
     CONTENT_STORAGE_POLICY,
@@ -41,7 +42,7 @@ pub const RESOURCE_GROUP: Field = resource("resource_group_name", "", "The resou
 pub const LOCATION: Field = required("location", "/location", "The Azure region.").shape(shapes::region).spelling(Spelling::Location).class(Class::Replace);
 pub const TYPE: Field = choice("type", "jobType", &["Cloud", "Edge"], "Where the job runs.").need(Need::Text("Cloud")).class(Class::Replace);
 pub const TAGS: Field = field("tags", Form::Map, "/tags", "The job's tags. Sluice's marker never shows here.").class(Class::Live);
-pub const QUERY: Field = required("transformation_query", "/properties/transformation/properties/query", "The query. Azure compiles a new one before the job is stopped.");
+pub const QUERY: Field = text("transformation_query", "/properties/transformation/properties/query", "The query. Azure compiles a new one before the job is stopped.").need(Need::Required).spelling(Spelling::Code);
 pub const STREAMING_UNITS: Field = field("streaming_units", Form::Number, "/properties/transformation/properties/streamingUnits", "Required for a `Cloud` job. With `Standard`: 1, 3, 6, 12, 18 and so on. With `StandardV2`, 3 is a third of a unit, 7 two thirds, 10 one, 20 two, and so on up to 660.").class(Class::Scale);
 pub const SKU: Field = choice("sku_name", "sku/name", &["Standard", "StandardV2"], "The pricing model.").need(Need::Text("Standard"));
 pub const CLUSTER: Field = text("stream_analytics_cluster_id", "cluster/id", "The cluster to run in.").shape(shapes::cluster_id).rule(Rule::NotEmpty).spelling(Spelling::AnyCase);

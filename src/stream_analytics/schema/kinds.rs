@@ -1,8 +1,10 @@
 //! Every kind of input, output and function. A kind is one entry in one of the three tables below.
 //!
-//! Names, defaults and checks are azurerm's wherever it has the kind.
+//! Names and defaults are azurerm's wherever it has the kind. Only what Azure requires is required.
 
-use super::field::{Field, Form, Named, Need, Rule, Spelling, choice, field, number, required, resource, secret, text};
+use super::field::{
+    Field, Form, Named, Need, Rule, Spelling, choice, code, field, number, required, resource, secret, text,
+};
 use super::{rules, shapes};
 
 #[derive(Clone, Copy)]
@@ -73,24 +75,36 @@ impl std::fmt::Debug for ChildKind {
 #[rustfmt::skip]
 pub const INPUTS: &[ChildKind] = &[
     kind("eventhub", EVENT_HUB_TYPES, "A stream from an Event Hub.", &[
-        NAMESPACE, EVENT_HUB, POLICY_NAME, POLICY_KEY, AUTHENTICATION,
-        text("eventhub_consumer_group_name", "consumerGroupName", "The consumer group. Unset: `$Default`.").shape(shapes::bare_name).spelling(Spelling::UnsetIs("$Default")),
+        NAMESPACE, EVENT_HUB, POLICY_NAME, POLICY_KEY, AUTHENTICATION, CONSUMER_GROUP, COMPRESSION,
         text("partition_key", "/partitionKey", "The field that the input is partitioned by."),
     ]).role("Stream").serialized(),
     kind("iothub", &["Microsoft.Devices/IotHubs"], "A stream from an IoT Hub.", &[
         resource("iothub_namespace", "iotHubNamespace", "The IoT Hub.").shape(shapes::bare_name),
-        required("endpoint", "endpoint", "The endpoint, such as `messages/events`.").shape(shapes::no_id),
-        required("eventhub_consumer_group_name", "consumerGroupName", "The consumer group.").shape(shapes::bare_name),
-        POLICY_NAME.need(Need::Required), POLICY_KEY,
+        text("endpoint", "endpoint", "The endpoint, such as `messages/events`.").shape(shapes::no_id),
+        CONSUMER_GROUP, POLICY_NAME.need(Need::Required), POLICY_KEY, COMPRESSION,
+    ]).role("Stream").serialized(),
+    kind("eventgrid", &["Microsoft.EventGrid/EventSubscriptions"], "A stream of the blobs that Event Grid announces in an Event Hub.", &[
+        NAMESPACE.at("subscriber/properties/serviceBusNamespace"),
+        EVENT_HUB.at("subscriber/properties/eventHubName"),
+        POLICY_NAME.at("subscriber/properties/sharedAccessPolicyName"),
+        POLICY_KEY.at("subscriber/properties/sharedAccessPolicyKey"),
+        AUTHENTICATION.at("subscriber/properties/authenticationMode"),
+        CONSUMER_GROUP.at("subscriber/properties/consumerGroupName"),
+        text("subscriber_type", "subscriber/type", "ARM's type for that Event Hub.").need(Need::Text("Microsoft.EventHub/EventHub")),
+        choice("schema", "schema", &["EventGridEventSchema", "CloudEventSchema"], "The form of the events."),
+        field("event_types", Form::List, "eventTypes", "The types of event to take, such as `Microsoft.Storage.BlobCreated`."),
+        ACCOUNT.optional(), ACCOUNT_KEY.optional(),
+        choice("storage_authentication_mode", "storageAccounts/0/authenticationMode", &["ConnectionString", "Msi"], "How the storage account is reached.").need(Need::Kept),
+        COMPRESSION,
     ]).role("Stream").serialized(),
     kind("blob", &[BLOB_TYPE], "A stream from Blob Storage.", BLOB).role("Stream").serialized(),
     kind("reference_blob", &[BLOB_TYPE], "Reference data from Blob Storage.", BLOB).role("Reference").serialized(),
     kind("reference_mssql", &[SQL_TYPE], "Reference data from SQL Database.", &[
-        SERVER, DATABASE, PASSWORD, TABLE.need(Need::Optional),
-        required("username", "user", "The user."),
+        SERVER, DATABASE, PASSWORD, AUTHENTICATION.need(Need::Kept), REFERENCE_TABLE,
+        required("username", "user", "The user.").need(Need::UnlessMsi),
         REFRESH_TYPE,
         REFRESH_INTERVAL,
-        required("full_snapshot_query", "fullSnapshotQuery", "The query for all the data."),
+        code("full_snapshot_query", "fullSnapshotQuery", "The query for all the data."),
         DELTA_QUERY,
     ]).role("Reference"),
     RAW,
@@ -135,8 +149,8 @@ pub const OUTPUTS: &[ChildKind] = &[
     kind("powerbi", &["PowerBI"], "A Power BI dataset.", &[
         required("dataset", "dataset", "The dataset."),
         TABLE,
-        resource("group_id", "groupId", "The workspace's id.").rule(Rule::Text(rules::uuid)),
-        required("group_name", "groupName", "The workspace's name."),
+        resource("group_id", "groupId", "The workspace's id.").rule(Rule::Text(rules::uuid)).optional(),
+        text("group_name", "groupName", "The workspace's name."),
         text("token_user_principal_name", "tokenUserPrincipalName", "The user who authorises the output in the portal."),
         text("token_user_display_name", "tokenUserDisplayName", "That user's display name."),
     ]).seeds(&[("authenticationMode", "Msi"), ("refreshToken", "someRefreshToken")]),
@@ -149,22 +163,34 @@ pub const OUTPUTS: &[ChildKind] = &[
         POLICY_NAME, POLICY_KEY, AUTHENTICATION, PROPERTY_COLUMNS, SYSTEM_COLUMNS,
     ]).serialized(),
     kind("synapse", &["Microsoft.Sql/Server/DataWarehouse"], "A Synapse Analytics table.", &[
-        SERVER, DATABASE, TABLE, USER.need(Need::Required), PASSWORD,
+        SERVER, DATABASE, TABLE, USER, PASSWORD, AUTHENTICATION.need(Need::Kept),
     ]),
     kind("table", &["Microsoft.Storage/Table"], "Table Storage.", &[
         resource("storage_account_name", "accountName", "The storage account.").shape(shapes::storage_account),
         secret("storage_account_key", "accountKey", "The account's key.").shape(shapes::key),
         TABLE.shape(shapes::storage_table), PARTITION_KEY.need(Need::Required),
         required("row_key", "rowKey", "The column that holds the row key."),
-        number("batch_size", "batchSize", 1, 100, "The rows in a write.").need(Need::Required),
+        number("batch_size", "batchSize", 1, 100, "The rows in a write. Unset: 100.").spelling(Spelling::UnsetIs("100")),
         field("columns_to_remove", Form::List, "columnsToRemove", "Columns that are not written."),
     ]),
     RAW,
 ];
 
+#[rustfmt::skip]
 pub const FUNCTIONS: &[ChildKind] = &[
     kind("javascript_udf", &[JAVASCRIPT_TYPE], "A JavaScript function.", JAVASCRIPT).role("Scalar"),
     kind("javascript_uda", &[JAVASCRIPT_TYPE], "A JavaScript aggregate.", JAVASCRIPT).role("Aggregate"),
+    kind("machine_learning", &["Microsoft.MachineLearningServices"], "An Azure Machine Learning endpoint.", &[
+        required("endpoint", "endpoint", "The scoring URL."),
+        secret("api_key", "apiKey", "The endpoint's key.").shape(shapes::key).optional(),
+        PARAMETERS, RESULT,
+        field("input_columns", Form::Objects(COLUMN), "inputs", "The endpoint's inputs."),
+        field("output_columns", Form::Objects(COLUMN), "outputs", "The endpoint's outputs."),
+        number("batch_size", "batchSize", 1, 10_000, "The most rows in a call.").need(Need::Kept),
+        field("parallel_requests", Form::Number, "numberOfParallelRequests", "How many calls each partition makes at once.").shape(shapes::count).need(Need::Kept),
+        text("input_request_name", "inputRequestName", "The label of the request's object."),
+        text("output_response_name", "outputResponseName", "The label of the answer's object."),
+    ]).role("Scalar"),
     RAW,
 ];
 
@@ -189,14 +215,20 @@ const ACCOUNT: Field = resource("storage_account_name", "storageAccounts/0/accou
 const ACCOUNT_KEY: Field =
     secret("storage_account_key", "storageAccounts/0/accountKey", "The account's key.").shape(shapes::key);
 const CONTAINER: Field = required("storage_container_name", "container", "The container.").shape(shapes::container);
-const PATH_PATTERN: Field = text("path_pattern", "pathPattern", "The path, with `{date}` and `{time}`.")
-    .shape(shapes::path_pattern)
-    .need(Need::Required);
+const PATH_PATTERN: Field =
+    text("path_pattern", "pathPattern", "The path, with `{date}` and `{time}`.").shape(shapes::path_pattern);
 const DATE_FORMAT: Field =
-    required("date_format", "dateFormat", "The format of `{date}`.").shape(shapes::date_or_time_format);
+    text("date_format", "dateFormat", "The format of `{date}`.").shape(shapes::date_or_time_format);
 const TIME_FORMAT: Field =
-    required("time_format", "timeFormat", "The format of `{time}`.").shape(shapes::date_or_time_format);
-const BLOB: &[Field] = &[ACCOUNT, ACCOUNT_KEY, CONTAINER, PATH_PATTERN, DATE_FORMAT, TIME_FORMAT, AUTHENTICATION];
+    text("time_format", "timeFormat", "The format of `{time}`.").shape(shapes::date_or_time_format);
+const BLOB: &[Field] =
+    &[ACCOUNT, ACCOUNT_KEY, CONTAINER, PATH_PATTERN, DATE_FORMAT, TIME_FORMAT, AUTHENTICATION, COMPRESSION];
+#[rustfmt::skip]
+const COMPRESSION: Field = choice("compression", "/compression/type", &["None", "GZip", "Deflate"], "How the data is compressed. Unset: left as it is.").need(Need::Kept);
+#[rustfmt::skip]
+const CONSUMER_GROUP: Field = text("eventhub_consumer_group_name", "consumerGroupName", "The consumer group. Unset: `$Default`.").shape(shapes::bare_name).spelling(Spelling::UnsetIs("$Default"));
+#[rustfmt::skip]
+pub const REFERENCE_TABLE: Field = text("table", "table", "The table. Only Azure's older API has it, so it is not read back, and is lost when the whole job is written.").spelling(Spelling::Unreturned);
 
 const NAMESPACE: Field =
     resource("servicebus_namespace", "serviceBusNamespace", "The namespace.").shape(shapes::bare_name);
@@ -224,17 +256,21 @@ const MAX_WRITERS: Field =
 const DATA_TYPE: Field = choice(
     "type",
     "dataType",
-    &["any", "array", "bigint", "datetime", "float", "nvarchar(max)", "record"],
+    &["any", "array", "bigint", "bit", "datetime", "float", "nvarchar(max)", "record"],
     "The type.",
 )
 .need(Need::Required);
 const CONSTANT: Field =
     field("configuration_parameter", Form::Flag, "isConfigurationParameter", "Whether it must be a constant.")
         .need(Need::Flag(false));
-const JAVASCRIPT: &[Field] = &[
-    required("script", "script", "The source."),
-    field("input", Form::Objects(&[DATA_TYPE, CONSTANT]), "/properties/inputs", "The parameters.").need(Need::Required),
-    field("output", Form::Object(&[DATA_TYPE]), "/properties/output", "The result.").need(Need::Required),
+const PARAMETERS: Field =
+    field("input", Form::Objects(&[DATA_TYPE, CONSTANT]), "/properties/inputs", "The parameters.");
+const RESULT: Field = field("output", Form::Object(&[DATA_TYPE]), "/properties/output", "The result.");
+const JAVASCRIPT: &[Field] = &[code("script", "script", "The source."), PARAMETERS, RESULT.need(Need::Required)];
+const COLUMN: &[Field] = &[
+    required("name", "name", "The column."),
+    required("type", "dataType", "Its type at the endpoint."),
+    field("map_to", Form::Number, "mapTo", "The parameter that it stands for, from 0."),
 ];
 
 pub const INPUT_FORMATS: &[&str] = &["Avro", "Csv", "Json"];
@@ -258,7 +294,7 @@ pub const REFRESH_TYPE: Field = choice("refresh_type", "refreshType", &["Static"
 #[rustfmt::skip]
 pub const REFRESH_INTERVAL: Field = text("refresh_interval_duration", "refreshRate", "How often, as `hh:mm:ss`.").shape(shapes::time_of_day).rule(Rule::Text(rules::timespan)).spelling(NO_TIME);
 #[rustfmt::skip]
-pub const DELTA_QUERY: Field = text("delta_snapshot_query", "deltaSnapshotQuery", "The query for what has changed.");
+pub const DELTA_QUERY: Field = text("delta_snapshot_query", "deltaSnapshotQuery", "The query for what has changed.").spelling(Spelling::Code);
 #[rustfmt::skip]
 pub const BATCH_WAIT: Field = text("batch_max_wait_time", "/timeWindow", "The longest wait for a batch, as `hh:mm:ss`. Parquet needs it.").shape(shapes::time_of_day).rule(Rule::Text(rules::timespan)).spelling(NO_TIME);
 #[rustfmt::skip]
@@ -268,7 +304,7 @@ pub const RAW_JSON: Field = required("json", "", "The child's `properties`, with
 #[rustfmt::skip]
 pub const RAW_SECRETS: Field = secret("secrets_json", "", "JSON that is merged into `json` when it is written.").need(Need::Optional).rule(Rule::Text(rules::json_object));
 #[rustfmt::skip]
-pub const JSON_FORMAT: Field = choice("format", "properties/format", &["Array", "LineSeparated"], "For `Json`.");
+pub const JSON_FORMAT: Field = choice("format", "properties/format", &["Array", "LineSeparated"], "For `Json`. Unset: `LineSeparated`.").spelling(Spelling::UnsetIs("LineSeparated"));
 #[rustfmt::skip]
 pub const DELTA_PATH: Field = text("delta_table_path", "properties/deltaTablePath", "For `Delta`: the table's path in the container.");
 #[rustfmt::skip]

@@ -73,6 +73,12 @@ pub fn identity_id(text: &str) -> Verdict {
     id_of(text, "Microsoft.ManagedIdentity/userAssignedIdentities")
 }
 
+pub fn subnet_id(text: &str) -> Verdict {
+    let lower = text.to_lowercase();
+    let fits = lower.starts_with("/subscriptions/") && lower.rsplit('/').nth(1) == Some("subnets");
+    require(fits, text, "an ARM id that ends in /virtualNetworks/NETWORK/subnets/NAME")
+}
+
 pub fn storage_account(text: &str) -> Verdict {
     require(is_made_of(text, 3..=24, ""), text, "the account's name alone: 3 to 24 letters and digits")
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use super::job::{Attribute, Child, ChildId, Definition};
 use super::value::Value;
 use crate::stream_analytics::schema::family::Family;
-use crate::stream_analytics::schema::field::{Field, Form, Named, Need};
-use crate::stream_analytics::schema::job::{self, CLUSTER, CONTENT_STORAGE_POLICY, IDENTITY, IDENTITY_IDS};
-use crate::stream_analytics::schema::job::{IDENTITY_TYPE, MARKER_TAG, STORAGE_ACCOUNT, STREAMING_UNITS, TAGS, TYPE};
+use crate::stream_analytics::schema::field::{Field, Form, Named, Need, Rule};
+use crate::stream_analytics::schema::job::{self, IDENTITY, IDENTITY_IDS};
+use crate::stream_analytics::schema::job::{IDENTITY_TYPE, MARKER_TAG, TAGS};
 use crate::stream_analytics::schema::kinds::{AUTHENTICATION, BATCH_ROWS, BATCH_WAIT, DELIMITER, DELTA_PATH};
 use crate::stream_analytics::schema::kinds::{DELTA_QUERY, ENCODING, FORMAT, JSON_FORMAT, PARTITION_COLUMNS};
 use crate::stream_analytics::schema::kinds::{REFRESH_INTERVAL, REFRESH_TYPE};
@@ -78,23 +78,34 @@ pub fn check(attributes: &Value) -> Vec<Problem> {
     problems.0
 }
 
+/// Whether a configuration could say this of a child, and pass validation.
+pub fn is_describable(family: Family, definition: &Definition) -> bool {
+    let (mut problems, child) = (Problems::default(), Child::Defined(definition.clone()).to_attributes(family));
+    problems.child(family, Place::default(), &child);
+    let serialization = family.serialization().copied();
+    problems.0.is_empty()
+        && keeps_rules(definition.kind.fields, &definition.values)
+        && keeps_rules(serialization.as_slice(), &child)
+}
+
+fn keeps_rules(fields: &[Field], values: &Value) -> bool {
+    fields.iter().all(|field| match (&values[field], field.form, field.rule) {
+        (Value::Unset, ..) => field.need != Need::Required,
+        (object, Form::Object(nested), _) => keeps_rules(nested, object),
+        (list, Form::Objects(nested), _) => list.items().iter().all(|item| keeps_rules(nested, item)),
+        (Value::Text(text), _, Some(Rule::NotEmpty)) => !text.is_empty(),
+        (Value::Text(text), _, Some(Rule::OneOf(choices))) => choices.contains(&text.as_str()),
+        (Value::Text(text), _, Some(Rule::Text(rule))) => rule(text).is_ok(),
+        _ => true,
+    })
+}
+
 impl Problems {
     fn add(&mut self, place: Place, text: impl Into<String>) {
         self.0.push(Problem { place, text: text.into() });
     }
 
     fn job(&mut self, job: &Value) {
-        if (job[&TYPE].is_unset() || job[&TYPE].is("Cloud")) && job[&STREAMING_UNITS].is_unset() {
-            self.add(Place::of(&STREAMING_UNITS), "is required for a Cloud job");
-        }
-        for field in [&STREAMING_UNITS, &CLUSTER] {
-            if job[&TYPE].is("Edge") && job[field].is_set() {
-                self.add(Place::of(field), "does not apply to an Edge job; remove it");
-            }
-        }
-        if job[&CONTENT_STORAGE_POLICY].is("JobStorageAccount") && job[&STORAGE_ACCOUNT].is_unset() {
-            self.add(Place::of(&STORAGE_ACCOUNT), "is required when content_storage_policy is JobStorageAccount");
-        }
         let (kind, ids) = (&job[&IDENTITY][&IDENTITY_TYPE], &job[&IDENTITY][&IDENTITY_IDS]);
         if kind.is("UserAssigned") && ids.is_empty() {
             self.add(Place::of(&IDENTITY).at(&IDENTITY_IDS), "is required when type is UserAssigned");
@@ -153,7 +164,7 @@ impl Problems {
             "Csv" => (&[ENCODING, DELIMITER], &[]),
             // Only outputs have a JSON format.
             "Json" if kind.role.is_some() => (&[ENCODING], &[]),
-            "Json" => (&[ENCODING, JSON_FORMAT], &[]),
+            "Json" => (&[ENCODING], &[JSON_FORMAT]),
             "Delta" => (&[DELTA_PATH], &[PARTITION_COLUMNS]),
             _ => (&[], &[]),
         };

@@ -126,7 +126,7 @@ impl Child {
         Self::Defined(Definition { kind, values: child[kind].clone(), serialization })
     }
 
-    fn to_attributes(&self, family: Family) -> Value {
+    pub(super) fn to_attributes(&self, family: Family) -> Value {
         let Self::Defined(Definition { kind, values, serialization }) = self else { return Value::Unknown };
         let child = Value::object().with(*kind, values.clone());
         match family.serialization() {

@@ -8,7 +8,8 @@ use super::roles::identity_users;
 use super::value::Value;
 use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::field::{Field, Form, Rule};
-use crate::stream_analytics::schema::job::{self, IDENTITY, SKU, STREAMING_UNITS, TAGS};
+use crate::stream_analytics::schema::job::{self, CLUSTER, CONTENT_STORAGE_POLICY, IDENTITY, QUERY, SKU};
+use crate::stream_analytics::schema::job::{STORAGE_ACCOUNT, STREAMING_UNITS, TAGS, TYPE};
 use crate::stream_analytics::schema::shapes;
 
 const MOST_TAGS: usize = 50;
@@ -22,6 +23,9 @@ struct Problems(Vec<Problem>);
 pub fn check(old: &Spec, new: &Spec) -> Vec<Problem> {
     let mut problems = Problems::default();
     problems.fields(job::FIELDS, &Place::default(), &old.settings, &new.settings);
+    // A job may be a shell that has no query yet.
+    let had = if old.settings.is_unset() { Vec::new() } else { combinations(old) };
+    problems.0.extend(combinations(new).into_iter().filter(|problem| !had.contains(problem)));
     problems.units(old, new);
     problems.tags(&old[&TAGS], &new[&TAGS]);
     problems.identity(old, new);
@@ -52,6 +56,25 @@ pub fn check(old: &Spec, new: &Spec) -> Vec<Problem> {
         }
     }
     problems.0
+}
+
+/// Settings that need or exclude each other.
+fn combinations(job: &Spec) -> Vec<Problem> {
+    let (is_cloud, is_edge) = (job[&TYPE].is("Cloud"), job[&TYPE].is("Edge"));
+    let needs_account = job[&CONTENT_STORAGE_POLICY].is("JobStorageAccount");
+    let rules = [
+        (&QUERY, job[&QUERY].is_empty(), "must not be empty"),
+        (&STREAMING_UNITS, is_cloud && job[&STREAMING_UNITS].is_unset(), "is required for a Cloud job"),
+        (&STREAMING_UNITS, is_edge && job[&STREAMING_UNITS].is_set(), "does not apply to an Edge job; remove it"),
+        (&CLUSTER, is_edge && job[&CLUSTER].is_set(), "does not apply to an Edge job; remove it"),
+        (
+            &STORAGE_ACCOUNT,
+            needs_account && job[&STORAGE_ACCOUNT].is_unset(),
+            "is required when content_storage_policy is JobStorageAccount",
+        ),
+    ];
+    let broken = rules.into_iter().filter(|(_, is_broken, _)| *is_broken);
+    broken.map(|(field, _, text)| Problem { place: Place::of(field), text: text.into() }).collect()
 }
 
 fn within_range(field: &Field, value: &Value) -> Result<(), String> {

@@ -28,12 +28,16 @@ impl Place<'_> {
     }
 
     /// The same object in another spec.
-    fn within<'a>(&self, spec: &'a Spec) -> &'a Value {
-        match &self.owner {
-            Attribute::Setting(field) => &spec[field],
-            Attribute::Child(id) => spec.definition(id).map_or(&Value::Unset, |definition| &definition.values),
-            Attribute::Family(_) => &Value::Unset,
-        }
+    fn within_mut<'a>(&self, spec: &'a mut Spec) -> Option<&'a mut Value> {
+        let values = match (&self.owner, &mut spec.settings) {
+            (Attribute::Setting(field), Value::Map(settings)) => settings.get_mut(field.name)?,
+            (Attribute::Child(id), _) => match spec.children.get_mut(id)? {
+                Child::Defined(definition) if definition.kind.has(self.field) => &mut definition.values,
+                _ => return None,
+            },
+            _ => return None,
+        };
+        values.is_object().then_some(values)
     }
 }
 
@@ -73,30 +77,26 @@ pub fn missing(change: &Change, new: &Spec) -> Option<String> {
     places(new).into_iter().find(is_missing).map(|place| place.path)
 }
 
-/// The paths of the secrets that `new` has, `old` never held, and `change` does not send.
-pub fn adopted(change: &Change, old: &Spec, new: &Spec) -> Vec<String> {
-    let is_adopted = |place: &Place| {
-        place.values.holds(place.field) && !place.within(old).holds(place.field) && !change.sends(&place.owner)
-    };
-    places(new).into_iter().filter(is_adopted).map(|place| place.path).collect()
+/// Takes the secrets that `new` has and `old` says nothing of for the ones that the job has. Returns whose they are, and
+/// their paths.
+pub fn trust(old: &mut Spec, new: &Spec) -> Vec<(Attribute, String)> {
+    let mut trusted = Vec::new();
+    for place in places(new).into_iter().filter(|place| place.values.holds(place.field)) {
+        if let Some(values) = place.within_mut(old).filter(|values| !values.holds(place.field)) {
+            values.copy_secret(place.field, place.values);
+            trusted.push((place.owner, place.path));
+        }
+    }
+    trusted
 }
 
 /// Gives `spec` the write-only secrets of `config` whose version it shares. Plans and state hold none.
 pub fn lend_write_only(spec: &mut Spec, config: &Spec) {
     for place in places(config) {
-        let mut values = place.within(spec).clone();
-        if !values.is_object() || values.version(place.field) != place.values.version(place.field) {
-            continue;
-        }
-        values.insert(place.field.write_only_name(), place.values.write_only(place.field).clone());
-        match &place.owner {
-            Attribute::Setting(field) => spec.settings.set(*field, values),
-            Attribute::Child(id) => {
-                if let Some(Child::Defined(definition)) = spec.children.get_mut(id) {
-                    definition.values = values;
-                }
-            }
-            Attribute::Family(_) => {}
+        if let Some(values) =
+            place.within_mut(spec).filter(|values| values.version(place.field) == place.values.version(place.field))
+        {
+            values.insert(place.field.write_only_name(), place.values.write_only(place.field).clone());
         }
     }
 }

@@ -1,0 +1,104 @@
+//! Finds the job that each of azurerm's other resources belongs to.
+
+use hcl_edit::expr::Expression;
+
+use super::names::{JOB, STORAGE_ACCOUNT, kind_of};
+use super::references::{Findings, Reference, whole_job};
+use super::source::{File, Located, Module};
+use crate::stream_analytics::schema::family::Family;
+use crate::stream_analytics::schema::kinds::ChildKind;
+
+/// The attributes by which a child names its job.
+pub const LINKS: [&str; 2] = ["stream_analytics_job_name", "stream_analytics_job_id"];
+
+pub struct Child<'a> {
+    pub source: Located<'a>,
+    /// `None` for the job's storage account.
+    pub kind: Option<(Family, &'static ChildKind)>,
+    pub job: Located<'a>,
+    /// Which instance of the job it is in, unless the job has one, or the child has one in each.
+    pub instance: Option<(&'a File, &'a Expression)>,
+    /// Whether the job's loop is its own too.
+    pub shares_loop: bool,
+}
+
+impl Child<'_> {
+    pub fn job_is_repeated(&self) -> bool {
+        repetition(self.job).is_some()
+    }
+}
+
+/// `for_each` or `count`, with its value.
+pub fn repetition<'a>(resource: Located<'a>) -> Option<(&'static str, &'a Expression)> {
+    ["for_each", "count"].into_iter().find_map(|name| Some((name, resource.get(name)?)))
+}
+
+pub fn jobs(module: &Module) -> Vec<Located<'_>> {
+    module.blocks("resource").filter(|resource| resource.label(0) == JOB).collect()
+}
+
+pub fn children<'a>(module: &'a Module, findings: &Findings) -> Vec<Child<'a>> {
+    let jobs = jobs(module);
+    let child = |source: Located<'a>| {
+        let found = LINKS
+            .iter()
+            .find_map(|link| source.get(link))
+            .and_then(|link| linked(module, &jobs, source, (source.file, link), 0));
+        let Some((job, instance)) = found else {
+            let advice = "To move it, name the job's resource in it, in one module. While it stays, azurerm cannot change it as long as the job runs";
+            findings.note(
+                source.at(),
+                format!("{} stays with azurerm, as its job is not found beside it. {advice}", source.address()),
+            );
+            return None;
+        };
+        let is_same = |(own, theirs): ((_, &Expression), (_, &Expression))| {
+            (own.0 == theirs.0 && source.file.source(own.1) == job.file.source(theirs.1))
+                || whole_job(own.1) == Some(job.label(1))
+        };
+        let is_own_key = instance.is_none_or(|(file, index)| ["each.key", "count.index"].contains(&file.source(index)));
+        let shares_loop = is_own_key && repetition(source).zip(repetition(job)).is_some_and(is_same);
+        Some(Child {
+            source,
+            kind: kind_of(source.label(0)),
+            job,
+            instance: instance.filter(|_| !shares_loop),
+            shares_loop,
+        })
+    };
+    let is_child =
+        |resource: &Located<'_>| kind_of(resource.label(0)).is_some() || resource.label(0) == STORAGE_ACCOUNT;
+    module.blocks("resource").filter(is_child).filter_map(child).collect()
+}
+
+type Link<'a> = (Located<'a>, Option<(&'a File, &'a Expression)>);
+
+/// The job that `link` names, and the index of its instance.
+fn linked<'a>(
+    module: &'a Module,
+    jobs: &[Located<'a>],
+    child: Located<'a>,
+    (file, link): (&'a File, &'a Expression),
+    depth: usize,
+) -> Option<Link<'a>> {
+    let named = |name: &str| jobs.iter().copied().find(|job| job.label(1) == name);
+    let by_reference = Reference::of(link).and_then(|reference| match (reference.root, reference.name(0)?) {
+        (JOB, name) => named(name)
+            .filter(|job| repetition(*job).is_some() == reference.index(1).is_some())
+            .map(|job| (job, reference.index(1).map(|index| (file, index)))),
+        ("each", "value") => Some((named(whole_job(child.get("for_each")?)?)?, None)),
+        ("local", name) if reference.steps.len() == 1 && depth < 16 => {
+            linked(module, jobs, child, module.local(name)?, depth + 1)
+        }
+        _ => None,
+    });
+    // The same name is the same job only in the same group, and in the same loop.
+    let says = |resource: Located<'a>, name| resource.get(name).map(|value| resource.file.source(value));
+    let is_namesake = |job: &Located<'a>| {
+        says(*job, "name") == Some(file.source(link))
+            && says(*job, "resource_group_name") == says(child, "resource_group_name")
+            && (repetition(*job).is_none()
+                || ["for_each", "count"].iter().all(|name| says(*job, name) == says(child, name)))
+    };
+    by_reference.or_else(|| jobs.iter().copied().find(is_namesake).map(|job| (job, None)))
+}

@@ -1,0 +1,271 @@
+//! Rewrites what refers to a job, to its children or to a loop's variable.
+
+use std::cell::RefCell;
+use std::ops::Range;
+
+use hcl_edit::expr::{Expression, ForExpr, TraversalOperator};
+use hcl_edit::structure::{Attribute, Body};
+use hcl_edit::visit::{self, Visit};
+
+use super::children::Child;
+use super::names::{JOB, SCHEDULE, successor};
+use super::source::{Edit, File, Located, Module, edited, span};
+use crate::stream_analytics::schema::field::Named;
+
+/// A variable and what follows it, such as `a.b[0].c`.
+pub struct Reference<'a> {
+    pub root: &'a str,
+    pub start: usize,
+    /// Where the root ends, and then where each step does.
+    pub ends: Vec<usize>,
+    pub steps: Vec<&'a TraversalOperator>,
+}
+
+impl<'a> Reference<'a> {
+    pub fn of(expression: &'a Expression) -> Option<Self> {
+        let (root, operators) = match expression {
+            Expression::Traversal(traversal) => (&traversal.expr, &traversal.operators[..]),
+            other => (other, &[][..]),
+        };
+        let (root, start) = (root.as_variable()?.as_str(), span(expression).start);
+        let ends = [start + root.len()].into_iter().chain(operators.iter().map(|step| span(step).end)).collect();
+        Some(Self { root, start, ends, steps: operators.iter().map(|step| step.value()).collect() })
+    }
+
+    pub fn name(&self, step: usize) -> Option<&'a str> {
+        if let TraversalOperator::GetAttr(name) = self.steps.get(step)? { Some(name.as_str()) } else { None }
+    }
+
+    pub fn index(&self, step: usize) -> Option<&'a Expression> {
+        if let TraversalOperator::Index(index) = self.steps.get(step)? { Some(index) } else { None }
+    }
+
+    /// The root and its first `steps` steps.
+    fn through(&self, steps: usize) -> Range<usize> {
+        self.start..self.ends[steps]
+    }
+
+    /// The first step from `from` on that names an attribute.
+    fn next_name(&self, from: usize) -> Option<(usize, &'a str)> {
+        (from..self.steps.len()).find_map(|step| Some((step, self.name(step)?)))
+    }
+}
+
+/// Calls `found` with each reference in `expression`, outer ones first.
+pub fn each_reference(expression: &Expression, found: &mut dyn FnMut(&Reference<'_>)) {
+    struct Finder<'f>(&'f mut dyn FnMut(&Reference<'_>));
+    impl Visit for Finder<'_> {
+        fn visit_expr(&mut self, expression: &Expression) {
+            match Reference::of(expression) {
+                Some(reference) => {
+                    self.0(&reference);
+                    (0..reference.steps.len())
+                        .filter_map(|step| reference.index(step))
+                        .for_each(|index| self.visit_expr(index));
+                }
+                None => visit::visit_expr(self, expression),
+            }
+        }
+    }
+    Finder(found).visit_expr(expression);
+}
+
+/// The job that `expression` is, whole.
+pub fn whole_job(expression: &Expression) -> Option<&str> {
+    Reference::of(expression).filter(|reference| reference.root == JOB && reference.steps.len() == 1)?.name(0)
+}
+
+#[derive(Default)]
+pub struct Findings {
+    /// Nothing is written while there is one.
+    pub problems: RefCell<Vec<String>>,
+    pub notes: RefCell<Vec<String>>,
+}
+
+impl Findings {
+    pub fn problem(&self, at: String, text: impl std::fmt::Display) {
+        self.problems.borrow_mut().push(format!("{at}: {text}"));
+    }
+
+    pub fn note(&self, at: String, text: impl std::fmt::Display) {
+        self.notes.borrow_mut().push(format!("{at}: {text}"));
+    }
+}
+
+/// Where an expression stands, or is to stand.
+#[derive(Clone)]
+pub struct Scope<'a> {
+    pub module: &'a Module,
+    pub children: &'a [Child<'a>],
+    pub findings: &'a Findings,
+    pub file: &'a File,
+    /// The job that it is being folded into. A resource cannot refer to itself.
+    pub inside: Option<Located<'a>>,
+    /// Such as `each.key` with the variable that takes its place.
+    pub renamed: Vec<(String, String)>,
+    /// What stands for an instance of a job, such as `each.value`.
+    pub jobs: Vec<String>,
+}
+
+impl<'a> Scope<'a> {
+    /// For the body of `block`.
+    pub fn within(&self, block: Located<'a>) -> Self {
+        let jobs = block.get("for_each").and_then(whole_job).map(|_| "each.value".to_string());
+        Self { file: block.file, jobs: jobs.into_iter().collect(), renamed: Vec::new(), ..self.clone() }
+    }
+
+    /// Its new source. Lines after the first lose the indentation that the first had.
+    pub fn code(&self, expression: &Expression) -> String {
+        let (text, range) = (&self.file.text, span(expression));
+        let code = edited(text, range.clone(), self.edits(expression));
+        let line = &text[text[..range.start].rfind('\n').map_or(0, |end| end + 1)..];
+        if code.contains("<<") {
+            code
+        } else {
+            code.replace(&format!("\n{}", &line[..line.len() - line.trim_start().len()]), "\n")
+        }
+    }
+
+    /// Its new source, fit to stand inside another expression.
+    pub fn operand(&self, expression: &Expression) -> String {
+        match expression {
+            Expression::HeredocTemplate(_) => format!("({}\n)", self.code(expression)),
+            Expression::Conditional(_) | Expression::BinaryOp(_) | Expression::UnaryOp(_) => {
+                format!("({})", self.code(expression))
+            }
+            _ => self.code(expression),
+        }
+    }
+
+    /// The items of a `depends_on`, with the job in place of each of its children.
+    pub fn dependencies(&self, list: &Expression) -> Vec<String> {
+        let mut all = Vec::new();
+        for item in list.as_array().into_iter().flatten() {
+            let address = Reference::of(item)
+                .map(|reference| format!("{}.{}", reference.root, reference.name(0).unwrap_or_default()));
+            let child = self.children.iter().find(|child| Some(child.source.address()) == address);
+            let code = child.map_or_else(|| self.code(item), |child| successor(&child.job.address()));
+            all.extend((!all.contains(&code)).then_some(code));
+        }
+        all
+    }
+
+    /// For a body that stays where it is.
+    pub fn edits_in(&self, body: &Body) -> Vec<Edit> {
+        let of_attribute = |attribute: &Attribute| {
+            let (value, source) = (&attribute.value, self.file.source(&attribute.value));
+            if attribute.has_key("depends_on")
+                && self.children.iter().any(|child| source.contains(&child.source.address()))
+            {
+                vec![(span(value), format!("[{}]", self.dependencies(value).join(", ")))]
+            } else {
+                self.edits(value)
+            }
+        };
+        body.attributes()
+            .flat_map(of_attribute)
+            .chain(body.blocks().flat_map(|block| self.edits_in(&block.body)))
+            .collect()
+    }
+
+    fn edits(&self, expression: &Expression) -> Vec<Edit> {
+        struct Loops(Vec<String>);
+        impl Visit for Loops {
+            fn visit_for_expr(&mut self, each: &ForExpr) {
+                self.0.extend(whole_job(&each.intro.collection_expr).map(|_| each.intro.value_var.as_str().into()));
+                visit::visit_for_expr(self, each);
+            }
+        }
+        let (mut jobs, mut edits) = (Loops(self.jobs.clone()), Vec::new());
+        jobs.visit_expr(expression);
+        each_reference(expression, &mut |reference| {
+            let at = || self.file.at(expression);
+            match self.rewrite(reference, &jobs.0) {
+                Ok(own) => edits.extend(own),
+                Err(problem) => self.findings.problem(at(), problem),
+            }
+        });
+        edits
+    }
+
+    fn rewrite(&self, reference: &Reference<'_>, jobs: &[String]) -> Result<Vec<Edit>, String> {
+        let (root, pair) = (reference.root, format!("{}.{}", reference.root, reference.name(0).unwrap_or_default()));
+        if let Some(child) = self.children.iter().find(|child| child.source.address() == pair) {
+            return self.of_child(reference, child).map(|edit| vec![edit]);
+        }
+        let job_steps =
+            if root == JOB || jobs.contains(&pair) { Some(1) } else { jobs.iter().any(|job| job == root).then_some(0) };
+        let is_own = self
+            .inside
+            .filter(|job| job.address() == pair || (root != JOB && job_steps.is_some() && self.jobs.contains(&pair)));
+        if let Some(job) = is_own {
+            let (step, name) = reference.next_name(1).unwrap_or((0, ""));
+            let value = job
+                .get(name)
+                .ok_or(format!("this would make {} refer to itself; spell the value out", job.address()))?;
+            return Ok(vec![(reference.through(step + 1), Scope { inside: None, ..self.within(job) }.operand(value))]);
+        } else if let Some((_, variable)) = self.renamed.iter().find(|(old, _)| *old == pair) {
+            return Ok(vec![(reference.through(1), variable.clone())]);
+        } else if let Some((file, value)) = self.local_of_job(reference) {
+            // The local goes on naming the job, which cannot use it.
+            return Ok(vec![(
+                reference.through(1),
+                Scope { file, renamed: Vec::new(), ..self.clone() }.operand(value),
+            )]);
+        }
+        let renamed = [JOB, SCHEDULE].contains(&root).then(|| (reference.through(0), successor(root)));
+        let block = job_steps
+            .and_then(|from| reference.next_name(from))
+            .filter(|(_, name)| ["identity", "job_storage_account"].contains(name));
+        // azurerm has these as lists of one.
+        let unlisted = block.and_then(|(step, _)| match reference.steps.get(step + 1) {
+            Some(TraversalOperator::Index(_) | TraversalOperator::LegacyIndex(_)) => {
+                Some((reference.ends[step + 1]..reference.ends[step + 2], String::new()))
+            }
+            None => Some((reference.ends[step + 1]..reference.ends[step + 1], "[*]".into())),
+            Some(_) => None,
+        });
+        Ok(renamed.into_iter().chain(unlisted).collect())
+    }
+
+    /// A local that is an attribute of the job that is being folded.
+    fn local_of_job(&self, reference: &Reference<'_>) -> Option<(&'a File, &'a Expression)> {
+        let (job, (file, value)) =
+            (self.inside.filter(|_| reference.root == "local")?, self.module.local(reference.name(0)?)?);
+        Reference::of(value).filter(|own| own.root == JOB && own.name(0) == Some(job.label(1))).map(|_| (file, value))
+    }
+
+    /// A child is no resource any more, but what the configuration says of it is still known.
+    fn of_child(&self, reference: &Reference<'_>, child: &Child<'a>) -> Result<Edit, String> {
+        let address = child.source.address();
+        let lost = || {
+            format!("{address} becomes a part of its job, so this cannot refer to it. Use the value itself, or the job")
+        };
+        let (step, name) = reference.next_name(1).ok_or_else(lost)?;
+        let mut scope = self.within(child.source);
+        let index = reference.index(1).filter(|_| step == 2).map(|index| self.operand(index));
+        scope
+            .renamed
+            .extend(index.iter().flat_map(|index| ["each.key", "count.index"].map(|old| (old.into(), index.clone()))));
+        let code = scope.operand(child.source.get(if name == "id" { "name" } else { name }).ok_or_else(lost)?);
+        if (step > 1 && index.is_none()) || code.contains("each.value") {
+            return Err(lost());
+        }
+        let Some((family, _)) = child.kind.filter(|_| name == "id") else {
+            return Ok((reference.through(step + 1), code));
+        };
+        let instance = match (&child.instance, index) {
+            _ if !child.job_is_repeated() => String::new(),
+            (None, Some(index)) => format!("[{index}]"),
+            _ => return Err(lost()),
+        };
+        let name = code
+            .strip_prefix('"')
+            .and_then(|text| text.strip_suffix('"'))
+            .map_or_else(|| format!("${{{code}}}"), String::from);
+        Ok((
+            reference.through(step + 1),
+            format!("\"${{{}{instance}.id}}/{}/{name}\"", successor(&child.job.address()), family.name()),
+        ))
+    }
+}
