@@ -93,10 +93,17 @@ impl Consul {
 
     /// Ends the agent as an upgrade does: it leaves the cluster, and its node leaves the catalog.
     pub fn stop(&mut self) {
-        if let Some(process) = self.process.take() {
-            process.signal("TERM");
-            process.wait();
-        }
+        let Some(mut process) = self.process.take() else { return };
+        // Consul 1.7.3 now and then misses a signal. A second one during its leave would cut that short.
+        let mut signalled = None::<std::time::Instant>;
+        eventually("Consul has ended", || {
+            let is_running = process.is_running();
+            if is_running && signalled.is_none_or(|at| at.elapsed().as_secs() >= 30) {
+                process.signal("TERM");
+                signalled = Some(std::time::Instant::now());
+            }
+            !is_running
+        });
     }
 
     fn launch(settings: Value) -> Self {
