@@ -13,7 +13,7 @@ use crate::world::{Applied, World, apply, apply_saved, settings};
 
 const ENDINGS: [Ending; 3] = [Ending::PriorState, Ending::Stopped, Ending::Run];
 
-/// `.ci/run` sets this. Without it, a fifth of the cases run.
+/// Without this, a fifth of the cases run. All take over ten minutes.
 fn is_full() -> bool {
     std::env::var_os("SLUICE_FULL_SWEEP").is_some()
 }
@@ -120,7 +120,9 @@ impl Scenario {
 /// No mix of two specs ever ran, and no event was skipped.
 #[track_caller]
 fn assert_safe(job: &Job, is_whole: impl Fn(&Value) -> bool, case: &str) {
-    assert!(job.starts.iter().all(|(_, definition)| is_whole(definition)), "half a change was started: {case}");
+    for (_, definition) in &job.starts {
+        assert!(is_whole(definition), "half a change was started: {case}\n{definition}");
+    }
     assert!(job.state() != "Running" || is_whole(&job.definition()), "half a change runs: {case}");
     assert_eq!(job.delivery().skipped, 0, "events were skipped: {case}");
 }
