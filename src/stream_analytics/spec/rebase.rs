@@ -17,11 +17,13 @@ pub fn rebase(old: &Spec, new: &Spec, current: &Spec) -> Spec {
             (Child::Defined(old), Child::Defined(new), Some(current))
                 if old.kind == new.kind && new.kind == current.kind =>
             {
-                let serialization_planned = serialization_differs(id.family, &old.serialization, &new.serialization);
+                let differs_from_new =
+                    |own: &Definition| serialization_differs(id.family, &own.serialization, &new.serialization);
+                let changed_elsewhere = !differs_from_new(old) && differs_from_new(current);
                 *child = Child::Defined(Definition {
                     kind: new.kind,
                     values: object(new.kind.fields, &old.values, &new.values, &current.values),
-                    serialization: if serialization_planned { new } else { current }.serialization.clone(),
+                    serialization: if changed_elsewhere { current } else { new }.serialization.clone(),
                 });
             }
             _ if planned => {}
