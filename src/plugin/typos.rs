@@ -109,6 +109,13 @@ impl Search<'_> {
             (Expression::Conditional(choice), _) => {
                 [&choice.true_expr, &choice.false_expr].into_iter().for_each(|side| self.expression(side, shape, path));
             }
+            (Expression::FuncCall(call), _) if call.name.namespace.is_empty() && call.name.name.as_str() == "one" => {
+                match call.args.get(0) {
+                    Some(Expression::ForExpr(each)) => self.expression(&each.value_expr, shape, path),
+                    Some(Expression::Array(items)) => items.iter().for_each(|item| self.expression(item, shape, path)),
+                    _ => {}
+                }
+            }
             (Expression::FuncCall(call), _)
                 if call.name.namespace.is_empty() && TRANSPARENT.contains(&call.name.name.as_str()) =>
             {

@@ -22,10 +22,7 @@ use crate::{consul, model};
 
 model! {
     pub struct Config {
-        /// Terraform drops a misspelt key of a nested object before a provider sees it. So Sluice reads the `.tf` and
-        /// `.tf.json` files of the working folder and of the installed modules, and refuses a literal key in its own blocks
-        /// that the schema does not have. Keys from variables or locals, and files that are over 8 MiB or cannot be parsed,
-        /// are passed over. `false` turns this off. Default `true`.
+        /// With `false`, the configuration's files are not read for misspelt keys. Default `true`.
         check_for_typos: bool = optional(),
         /// How to reach Azure. Needed only for Stream Analytics.
         azure: Declared<Azure> = block(),

@@ -267,7 +267,7 @@ fn bad_configuration_names_the_attribute_and_the_way_out() {
             json!("Xml"),
             r#"outputs["archive"].serialization.type is "Xml"; it must be one of"#,
         ),
-        ("/outputs/archive/serialization/format", Value::Null, "serialization.format is required for Json"),
+        ("/outputs/archive/serialization/type", json!("Csv"), "serialization.field_delimiter is required for Csv"),
         (
             "/outputs/archive/blob/storage_account_key",
             Value::Null,

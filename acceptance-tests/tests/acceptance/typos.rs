@@ -22,6 +22,7 @@ resource "sluice_stream_analytics_job" "job" {
     }
     serialization = true ? { "type" = "Avro" } : null
   } }
+  identity = one([for _ in [] : { type = "UserAssigned", identity_ids = [] }])
 }
 "#;
 
@@ -39,6 +40,7 @@ fn a_typo_in_a_module_is_an_error_with_its_line_and_the_nearest_name() {
         let typos = [
             ("stop_prior_to_apply", "stop_prior_to_aply", 10),
             ("eventhub_consumer_group_name", "consumer_group_name", 14),
+            ("identity_ids", "identity_id", 18),
         ];
         for (right, wrong, line) in typos {
             workspace.write("inner/main.tf", &JOB.replace(right, wrong).replace('\n', "\r\n"));
