@@ -53,11 +53,7 @@ fn in_place(Migration { files, problems, notes }: Migration, writes: bool) -> Ou
         std::fs::write(&file.path, file.bytes()).map_err(|error| unwritable(file, error))?;
     }
     notes.iter().for_each(|note| eprintln!("Note: {note}"));
-    let next = if writes {
-        "are rewritten. Run `terraform init` and `terraform plan`"
-    } else {
-        "would change. Add --write to write them"
-    };
-    eprintln!("{} files {next}.", files.len());
+    let next = if writes { "Run `terraform init` and `terraform plan`" } else { "Add --write to write them" };
+    eprintln!("Files with changes: {}. {next}.", files.len());
     Ok(())
 }

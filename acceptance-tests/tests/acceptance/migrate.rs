@@ -115,3 +115,33 @@ resource "azurerm_storage_account" "archive" {
         .says("job/outputs.tf:2: azurerm_stream_analytics_output_blob.archive becomes a part of its job");
     assert_eq!(workspace.read("job/main.tf"), before);
 }
+
+const IDIOMS: &str = "acceptance-tests/fixtures/azurerm-idioms";
+
+#[test]
+fn optional_children_indexes_of_another_type_and_references_through_values_keep_their_meaning() {
+    let server = Server::start(0).unwrap();
+    let workspace = applied("azurerm-idioms", &server, PROVIDERS);
+    moved(&workspace, &server).lacks("Note:");
+}
+
+#[test]
+fn what_would_change_its_meaning_is_refused_or_pointed_out() {
+    for (old, new, expected) in [
+        ("postcondition {", "ignore_changes = all\npostcondition {", "would now cover the job's inputs"),
+        ("\"analytics\" # of the child", "\"other\"", "its resource_group_name is not that of"),
+    ] {
+        let workspace = Workspace::copy_of(IDIOMS);
+        workspace.edit("main.tf", old, new);
+        workspace.sluice(&["migrate", "."]).fails_with(expected);
+    }
+    let workspace = Workspace::copy_of(IDIOMS);
+    workspace
+        .write("more.tf", "locals { ids = values(azurerm_stream_analytics_job.named)[*].identity[0].principal_id }");
+    workspace.edit("main.tf", "counted[0].id", "counted[0]");
+    workspace
+        .sluice(&["migrate", "."])
+        .succeeds()
+        .says("more.tf:1: this passes the whole job on")
+        .says("or this is replaced then");
+}

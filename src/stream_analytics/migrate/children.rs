@@ -52,6 +52,11 @@ pub fn children<'a>(module: &'a Module, findings: &Findings) -> Vec<Child<'a>> {
             );
             return None;
         };
+        if is_in_another_group(source, job) {
+            let problem =
+                format!("its resource_group_name is not that of {}; name the job of that group", job.address());
+            findings.problem(source.at(), problem);
+        }
         let is_same = |(own, theirs): ((_, &Expression), (_, &Expression))| {
             (own.0 == theirs.0 && source.file.source(own.1) == job.file.source(theirs.1))
                 || whole_job(own.1) == Some(job.label(1))
@@ -69,6 +74,18 @@ pub fn children<'a>(module: &'a Module, findings: &Findings) -> Vec<Child<'a>> {
     let is_child =
         |resource: &Located<'_>| kind_of(resource.label(0)).is_some() || resource.label(0) == STORAGE_ACCOUNT;
     module.blocks("resource").filter(is_child).filter_map(child).collect()
+}
+
+/// Jobs of two groups can share a name. True only where the source shows it.
+fn is_in_another_group(child: Located<'_>, job: Located<'_>) -> bool {
+    let Some((own, theirs)) = child.get("resource_group_name").zip(job.get("resource_group_name")) else {
+        return false;
+    };
+    let job_of = |group| Reference::of(group).filter(|reference| reference.root == JOB)?.name(0);
+    match (own.as_str(), theirs.as_str()) {
+        (Some(own), Some(theirs)) => !own.eq_ignore_ascii_case(theirs),
+        _ => job_of(own).is_some_and(|other| other != job.label(1) && Some(other) != job_of(theirs)),
+    }
 }
 
 type Link<'a> = (Located<'a>, Option<(&'a File, &'a Expression)>);

@@ -66,6 +66,11 @@ pub fn resource<'a>(scope: &Scope<'a>, resource: Located<'a>, graph: &Graph<'_>)
             ),
         }
     }
+    let ignored = lifecycle.and_then(|block| block.body.get_attribute("ignore_changes"));
+    if let Some(all) = ignored.filter(|ignored| !ignored.value.is_array() && !children.is_empty()) {
+        let problem = "`all` would now cover the job's inputs, outputs and functions too; list the attributes instead";
+        scope.findings.problem(resource.file.at(all), problem);
+    }
     fold.take_dependencies(resource, graph);
     owed.extend(last.into_iter().filter(|line| !line.is_empty()));
     let apart = || Notes { above: vec![String::new()], ..Notes::default() };
@@ -182,10 +187,12 @@ impl<'a> Fold<'a> {
             }
             None => child.instance.map(|_| "for _ in [true]".into()),
         };
-        let own = if child.job.get("count").is_some() { "count.index" } else { "each.key" };
+        // An index converts its type by itself, and `==` does not.
+        let (convert, own) =
+            if child.job.get("count").is_some() { ("tonumber", "count.index") } else { ("tostring", "each.key") };
         let end = child
             .instance
-            .map(|(file, index)| format!(" if {} == {own}", Scope { file, ..scope.clone() }.operand(index)));
+            .map(|(file, index)| format!(" if {convert}({}) == {own}", Scope { file, ..scope.clone() }.code(index)));
         (scope, start.map(|start| (start, end.unwrap_or_default())))
     }
 
@@ -277,7 +284,8 @@ impl<'a> Fold<'a> {
                 format!("\n  lifecycle {{\n    ignore_changes = [{more}]\n  }}\n")
             };
         };
-        let mut edits = self.scope.edits_in(&block.body);
+        let jobs = [self.scope.jobs.clone(), vec!["self".into()]].concat();
+        let mut edits = Scope { jobs, ..self.scope.clone() }.edits_in(&block.body);
         match block.body.get_attribute("ignore_changes").map(|own| &own.value) {
             Some(Expression::Array(items)) => {
                 edits.extend(items.iter().map(|item| (span(item), without_first(file.source(item)))));

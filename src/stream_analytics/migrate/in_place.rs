@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::children::{children, jobs};
 use super::cycles::{Calls, Graph};
 use super::names::{self, JOB, SCHEDULE};
-use super::references::{Findings, Scope, whole_job};
+use super::references::{Findings, PASSED_ON, Scope, whole_job};
 use super::source::{self, Edit, Located, Module, span};
 use super::{fold, providers};
 
@@ -121,8 +121,7 @@ fn rewrite<'a>(scope: &Scope<'a>, own: Located<'a>, graph: &Graph<'_>) -> Vec<Ed
         _ => {
             let values = block.body.attributes().filter(|attribute| !attribute.has_key("for_each"));
             for whole in values.filter(|attribute| whole_job(&attribute.value).is_some()) {
-                let text = "this passes the whole job on. Where it is used, `identity[0]` must become `identity`";
-                scope.findings.note(own.file.at(whole), text);
+                scope.findings.note(own.file.at(whole), PASSED_ON);
             }
             scope.within(own).edits_in(&block.body)
         }

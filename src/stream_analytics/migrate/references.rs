@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
-use hcl_edit::expr::{Expression, ForExpr, TraversalOperator};
+use hcl_edit::expr::{Expression, ForExpr, FuncCall, TraversalOperator};
 use hcl_edit::structure::{Attribute, Body};
 use hcl_edit::visit::{self, Visit};
 
-use super::children::Child;
+use super::children::{Child, repetition};
 use super::names::{JOB, SCHEDULE, successor};
 use super::source::{Edit, File, Located, Module, edited, span};
 use crate::stream_analytics::schema::field::Named;
@@ -73,6 +73,37 @@ pub fn each_reference(expression: &Expression, found: &mut dyn FnMut(&Reference<
 /// The job that `expression` is, whole.
 pub fn whole_job(expression: &Expression) -> Option<&str> {
     Reference::of(expression).filter(|reference| reference.root == JOB && reference.steps.len() == 1)?.name(0)
+}
+
+pub const PASSED_ON: &str = "this passes the whole job on. Where it is used, `identity[0]` must become `identity`";
+
+/// How an expression uses all of a job's instances.
+struct WholeJobs {
+    /// Those of loops over them.
+    variables: Vec<String>,
+    /// To a function, from where they cannot be followed.
+    is_passed_on: bool,
+}
+
+impl Visit for WholeJobs {
+    fn visit_for_expr(&mut self, each: &ForExpr) {
+        let collection = match &each.intro.collection_expr {
+            Expression::FuncCall(call) if call.name.name.as_str() == "values" => call.args.get(0),
+            other => Some(other),
+        };
+        if collection.and_then(whole_job).is_none() {
+            return visit::visit_for_expr(self, each);
+        }
+        self.variables.push(each.intro.value_var.as_str().into());
+        let condition = each.cond.as_ref().map(|condition| &condition.expr);
+        each.key_expr.iter().chain([&each.value_expr]).chain(condition).for_each(|part| self.visit_expr(part));
+    }
+
+    fn visit_func_call(&mut self, call: &FuncCall) {
+        self.is_passed_on |= !["keys", "length"].contains(&call.name.name.as_str())
+            && call.args.iter().any(|argument| whole_job(argument).is_some());
+        visit::visit_func_call(self, call);
+    }
 }
 
 #[derive(Default)]
@@ -154,6 +185,12 @@ impl<'a> Scope<'a> {
     pub fn edits_in(&self, body: &Body) -> Vec<Edit> {
         let of_attribute = |attribute: &Attribute| {
             let (value, source) = (&attribute.value, self.file.source(&attribute.value));
+            let is_job = |item| Reference::of(item).is_some_and(|own| own.root == JOB && own.next_name(1).is_none());
+            if attribute.has_key("replace_triggered_by") && value.as_array().into_iter().flatten().any(is_job) {
+                let text = "the move updates the job, as each change to a child will; name one attribute, such as its id, \
+                            or this is replaced then";
+                self.findings.note(self.file.at(value), text);
+            }
             if attribute.has_key("depends_on")
                 && self.children.iter().any(|child| source.contains(&child.source.address()))
             {
@@ -169,18 +206,14 @@ impl<'a> Scope<'a> {
     }
 
     fn edits(&self, expression: &Expression) -> Vec<Edit> {
-        struct Loops(Vec<String>);
-        impl Visit for Loops {
-            fn visit_for_expr(&mut self, each: &ForExpr) {
-                self.0.extend(whole_job(&each.intro.collection_expr).map(|_| each.intro.value_var.as_str().into()));
-                visit::visit_for_expr(self, each);
-            }
+        let (mut uses, mut edits) = (WholeJobs { variables: self.jobs.clone(), is_passed_on: false }, Vec::new());
+        uses.visit_expr(expression);
+        if uses.is_passed_on {
+            self.findings.note(self.file.at(expression), PASSED_ON);
         }
-        let (mut jobs, mut edits) = (Loops(self.jobs.clone()), Vec::new());
-        jobs.visit_expr(expression);
         each_reference(expression, &mut |reference| {
             let at = || self.file.at(expression);
-            match self.rewrite(reference, &jobs.0) {
+            match self.rewrite(reference, &uses.variables) {
                 Ok(own) => edits.extend(own),
                 Err(problem) => self.findings.problem(at(), problem),
             }
@@ -251,10 +284,23 @@ impl<'a> Scope<'a> {
         if (step > 1 && index.is_none()) || code.contains("each.value") {
             return Err(lost());
         }
-        let Some((family, _)) = child.kind.filter(|_| name == "id") else {
-            return Ok((reference.through(step + 1), code));
+        // An instance that does not exist must still be an error, for `try` to catch.
+        let is_own_key =
+            reference.index(1).is_some_and(|index| ["each.key", "count.index"].contains(&self.file.source(index)));
+        let edit = |code: String| {
+            let code = match (repetition(child.source), index.as_ref().filter(|_| !is_own_key)) {
+                (Some(("count", count)), Some(index)) => {
+                    format!("[for _ in range({}) : {code}][{index}]", scope.code(count))
+                }
+                (Some((_, all)), Some(index)) => {
+                    format!("{{ for child_key, _ in {} : child_key => {code} }}[{index}]", scope.operand(all))
+                }
+                _ => code,
+            };
+            Ok((reference.through(step + 1), code))
         };
-        let instance = match (&child.instance, index) {
+        let Some((family, _)) = child.kind.filter(|_| name == "id") else { return edit(code) };
+        let instance = match (&child.instance, &index) {
             _ if !child.job_is_repeated() => String::new(),
             (None, Some(index)) => format!("[{index}]"),
             _ => return Err(lost()),
@@ -263,9 +309,6 @@ impl<'a> Scope<'a> {
             .strip_prefix('"')
             .and_then(|text| text.strip_suffix('"'))
             .map_or_else(|| format!("${{{code}}}"), String::from);
-        Ok((
-            reference.through(step + 1),
-            format!("\"${{{}{instance}.id}}/{}/{name}\"", successor(&child.job.address()), family.name()),
-        ))
+        edit(format!("\"${{{}{instance}.id}}/{}/{name}\"", successor(&child.job.address()), family.name()))
     }
 }
