@@ -78,7 +78,7 @@ impl Settings {
 
     /// The trimmed text of the file that setting `name` points at.
     pub fn file_text(&self, name: &str) -> Result<Option<String>, String> {
-        Ok(self.file(name)?.map(|bytes| String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').trim().into()))
+        Ok(self.file(name)?.map(|bytes| encoding_rs::UTF_8.decode(&bytes).0.trim().into()))
     }
 }
 

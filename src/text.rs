@@ -45,15 +45,10 @@ pub fn with_causes(error: &dyn std::error::Error) -> String {
 
 /// A text file as editors and shells save it: UTF-8 or, as PowerShell redirects, UTF-16. Line ends become `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&Vec::from_iter(bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])))).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes.to_vec()).ok(),
-    };
-    let text = text.ok_or("the text is not UTF-8; save it as UTF-8")?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    if is_malformed {
+        return Err("the text is not UTF-8; save it as UTF-8".into());
+    }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
