@@ -7,9 +7,10 @@ mod provider;
 mod representation;
 mod syntax;
 mod task;
+mod variables;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,7 +20,7 @@ pub use condition::{Condition, Keys, ServiceList, Services};
 pub use provider::{Provider, Source, TEMPLATE};
 pub use representation::{definition_in, without_credentials};
 use serde_json::{Value, json};
-use syntax::{Node, Place};
+use syntax::{Node, Place, read_text};
 pub use task::{Approval, Isolation, Task, check_name, check_together};
 use tracing::Level;
 
@@ -82,11 +83,6 @@ pub fn load(Files { folders, files }: &Files) -> Read<Config> {
         items.extend(syntax::parse(&path.display().to_string(), &read_text(path)?)?);
     }
     read(Block { name: "the configuration".into(), at: Place::default(), items })
-}
-
-fn read_text(path: &Path) -> Read<String> {
-    let text = std::fs::read(path).map_err(|error| error.to_string()).and_then(|bytes| crate::text::decode(&bytes));
-    text.map_err(|error| format!("cannot read {}: {error}", path.display()))
 }
 
 fn read(mut top: Block) -> Read<Config> {

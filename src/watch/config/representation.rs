@@ -51,7 +51,7 @@ pub fn definition_in(path: &Path) -> Read<Value> {
     top.finish()?;
     let mut variables = Map::new();
     for file in block.list("variable_files", |_| Ok(()))? {
-        variables.extend(task::read_variables(Path::new(&file))?);
+        variables.extend(super::variables::read_file(Path::new(&file))?);
     }
     variables.extend(block.merged("variables")?.items.into_iter().map(|item| (item.key, item.value.to_json())));
     let mut definition = Node::Object(block.items).to_json();

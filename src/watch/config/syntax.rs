@@ -3,11 +3,15 @@
 //! No maintained crate reads HCL 1, which allows commas after attributes and quoted keys in blocks. Its grammar also
 //! covers JSON. Labels become nesting, as in CTS's JSON form: `a "b" { … }` is `a = { b = { … } }`.
 
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 const MAX_DEPTH: usize = 64;
+const MAX_MEBIBYTES: u64 = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Place {
@@ -43,15 +47,26 @@ impl Node {
             Self::Scalar(value) => value.clone(),
             Self::List(nodes) => nodes.iter().map(Self::to_json).collect(),
             Self::Object(items) => {
-                let values = |key: &str| {
-                    Vec::from_iter(items.iter().filter(|item| item.key == key).map(|item| item.value.to_json()))
-                };
+                let mut by_key = BTreeMap::<&str, Vec<Value>>::new();
+                for item in items {
+                    by_key.entry(&item.key).or_default().push(item.value.to_json());
+                }
                 let one_or_all =
                     |mut values: Vec<Value>| if values.len() == 1 { values.remove(0) } else { values.into() };
-                items.iter().map(|item| (item.key.clone(), one_or_all(values(&item.key)))).collect()
+                by_key.into_iter().map(|(key, values)| (key, one_or_all(values))).collect()
             }
         }
     }
+}
+
+pub fn read_text(path: &Path) -> Result<String, String> {
+    let (limit, mut bytes) = (MAX_MEBIBYTES << 20, Vec::new());
+    let text = match std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)) {
+        Ok(size) if size as u64 > limit => Err(format!("it is larger than {MAX_MEBIBYTES} MiB; split it")),
+        Ok(_) => crate::text::decode(&bytes),
+        Err(error) => Err(error.to_string()),
+    };
+    text.map_err(|problem| format!("cannot read {}: {problem}", path.display()))
 }
 
 pub fn parse(file: &str, text: &str) -> Result<Vec<Item>, String> {
@@ -144,7 +159,7 @@ impl<'a> Parser<'a> {
         self.skip()?;
         let at = self.at.clone();
         if depth > MAX_DEPTH {
-            Err(at.error("this is nested too deeply"))
+            Err(at.error(format!("this is nested more than {MAX_DEPTH} deep; look for a missing `}}` or `]`")))
         } else if self.eat("{") {
             self.items(true, depth).map(Node::Object)
         } else if self.eat("[") {

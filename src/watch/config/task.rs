@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use hcl::eval::Evaluate;
 use serde_json::Value;
 
 use super::Driver;
@@ -228,7 +227,8 @@ pub(super) fn read(mut block: Block, shared: &Shared) -> Read<Task> {
     let mut variables = BTreeMap::new();
     for file in block.list("variable_files", |_| Ok(()))? {
         variables.extend(
-            read_variables(Path::new(&file)).map_err(|problem| at.error(format!("variable_files: {problem}")))?,
+            super::variables::read_file(Path::new(&file))
+                .map_err(|problem| at.error(format!("variable_files: {problem}")))?,
         );
     }
     variables.extend(block.merged("variables")?.items.into_iter().map(|item| (item.key, Node::to_json(&item.value))));
@@ -293,32 +293,4 @@ fn providers(wanted: &[String], blocks: &[Provider]) -> Read<Vec<Provider>> {
         });
     }
     Ok(found)
-}
-
-/// A `.tfvars` file, which unlike the configuration is HCL 2, or its JSON form.
-pub(super) fn read_variables(path: &Path) -> Read<BTreeMap<String, Value>> {
-    let (text, file) = (super::read_text(path)?, path.display());
-    if text.trim_start().starts_with('{') {
-        return serde_json::from_str(&text).map_err(|error| format!("{file}:{}: this is not valid JSON", error.line()));
-    }
-    let body = hcl::parse(&text).map_err(|error| match error {
-        // The full message quotes the line, which may hold a secret.
-        hcl::Error::Parse(error) => format!("{file}:{}: {}", error.location().line(), error.message()),
-        _ => format!("{file} is not valid HCL"),
-    })?;
-    if let Some(block) = body.blocks().next() {
-        return Err(format!("{file}: {0} is a block; write {0} = {{ … }}", block.identifier()));
-    }
-    let variable = |attribute: &hcl::Attribute| {
-        let value = attribute
-            .expr()
-            .evaluate(&hcl::eval::Context::new())
-            .ok()
-            .and_then(|value| serde_json::to_value(value).ok());
-        Ok((
-            attribute.key().to_string(),
-            value.ok_or_else(|| format!("{file}: {} must be a constant", attribute.key()))?,
-        ))
-    };
-    body.attributes().map(variable).collect()
 }
