@@ -38,12 +38,16 @@ pub async fn run(options: Options) -> Outcome {
     let files = config::Files { folders: options.config_dir, files: options.config_file };
     let config = config::load(&files)?;
     if options.validate {
+        for warning in config.warnings.iter().chain(&watch::misfits(&config).await) {
+            eprintln!("warning: {warning}");
+        }
         return super::print(&String::from_iter(config.tasks.iter().map(|task| format!("{task}\n"))));
     }
     let filter = tracing_subscriber::filter::Targets::new().with_target("sluice", config.log_level);
     let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
     let lines = if options.log_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     tracing_subscriber::registry().with(lines).with(filter).init();
+    config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
     let (signals, commands) = (Signals::default(), mpsc::channel(16));
     if options.inspect || !options.inspect_task.is_empty() {

@@ -16,5 +16,5 @@ mod task;
 mod terraform;
 
 pub use error::Error;
-pub use start::{Signals, inspect, rename, run};
+pub use start::{Signals, inspect, misfits, rename, run};
 pub use supervisor::Command;

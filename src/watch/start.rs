@@ -47,6 +47,13 @@ fn context(config: &Config, follows: bool, signals: &Signals) -> Result<Context,
     })
 }
 
+/// What on this machine would keep the configuration from running.
+pub async fn misfits(config: &Config) -> Vec<String> {
+    let program = terraform::locate(&config.driver).await.err().map(|error| error.to_string());
+    let module = |task: &config::Task| Some(format!("{}: {}", task.name, terraform::local_module(&task.module).err()?));
+    program.into_iter().chain(config.tasks.iter().filter_map(module)).collect()
+}
+
 /// Without `follows`, each task runs once. `commands` is the channel that the API and SIGHUP share.
 pub async fn run(
     (files, config): (Files, Config),

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use super::block::{Block, Read};
+use super::block::Block;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Api {
@@ -28,39 +28,38 @@ impl Api {
     }
 }
 
-pub fn read(top: &mut Block, working_dir: &Path) -> Read<Api> {
-    let mut block = top.merged("api")?;
+pub fn read(top: &mut Block, working_dir: &Path) -> Api {
+    let mut block = top.merged("api");
     let ip = |text: &str| {
         text.parse::<IpAddr>().map_err(|_| {
             format!("is {text:?}; it must be an IP address such as \"0.0.0.0\", and the port goes in `port`")
         })
     };
+    let ip = block.parsed("address", ip).unwrap_or(Ipv4Addr::LOCALHOST.into());
     let api = Api {
-        address: (
-            block.parsed("address", ip)?.unwrap_or(Ipv4Addr::LOCALHOST.into()),
-            top.number("port")?.unwrap_or(8558),
-        )
-            .into(),
-        socket: block.text("socket")?.map_or_else(|| Api::default_socket(working_dir), PathBuf::from),
-        allow_writes: block.flag("allow_writes")?.unwrap_or(false),
-        tls: read_tls(top.merged("tls")?)?,
+        address: (ip, top.number("port").unwrap_or(8558)).into(),
+        socket: block.text("socket").map_or_else(|| Api::default_socket(working_dir), PathBuf::from),
+        allow_writes: block.flag("allow_writes").unwrap_or(false),
+        tls: read_tls(top.merged("tls")),
     };
-    block.finish().map(|()| api)
+    block.finish();
+    api
 }
 
-fn read_tls(mut block: Block) -> Read<Option<Tls>> {
-    let mut path = |name| block.text(name).map(|path| path.map(PathBuf::from));
-    let (cert, key, authorities) = (path("cert")?, path("key")?, [path("ca_cert")?, path("ca_path")?]);
-    let (verifies, at) = (block.flag("verify_incoming")?.unwrap_or(false), block.at.clone());
-    let is_on = block.flag("enabled")?.unwrap_or(cert.is_some() || key.is_some() || verifies);
-    block.finish()?;
+fn read_tls(mut block: Block) -> Option<Tls> {
+    let mut path = |name| block.text(name).map(PathBuf::from);
+    let (cert, key, authorities) = (path("cert"), path("key"), [path("ca_cert"), path("ca_path")]);
+    let verifies = block.flag("verify_incoming").unwrap_or(false);
+    let is_on = block.flag("enabled").unwrap_or(cert.is_some() || key.is_some() || verifies);
     let client_authorities = Vec::from_iter(authorities.into_iter().flatten().filter(|_| verifies));
-    match (cert, key) {
-        _ if !is_on => Ok(None),
-        _ if verifies && client_authorities.is_empty() => Err(at.error(
+    if is_on && verifies && client_authorities.is_empty() {
+        block.problem(
             "tls.verify_incoming needs ca_cert or ca_path: whoever has a certificate from there can run code here",
-        )),
-        (Some(cert), Some(key)) => Ok(Some(Tls { cert, key, client_authorities })),
-        _ => Err(at.error("tls needs cert and key")),
+        );
     }
+    if is_on && (cert.is_none() || key.is_none()) {
+        block.problem("tls needs cert and key");
+    }
+    block.finish();
+    is_on.then_some(Tls { cert: cert?, key: key?, client_authorities })
 }

@@ -1,184 +1,222 @@
 //! Takes typed values out of a block. Whatever is left at the end is refused, so nothing is ever ignored.
+//!
+//! A value that is wrong counts as absent, and its problem is noted. Reading goes on, so one run lists all problems.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::Value;
 
+use super::loose;
 use super::syntax::{Item, Node, Place};
 
 pub type Read<T> = Result<T, String>;
 
-/// What CTS has and Sluice lacks, and what to do instead.
-const UNSUPPORTED: &[(&str, &str)] = &[
-    ("vault", "Vault templates are not supported; pass secrets in the environment, with {{ env \"NAME\" }}"),
-    ("terraform-cloud", "Terraform Cloud is not supported; use driver \"terraform\""),
-    ("terraform_cloud_workspace", "Terraform Cloud is not supported; remove it"),
-    ("terraform_version", "it is for Terraform Cloud, which is not supported; remove it"),
-    (
-        "high_availability",
-        "CTS's high availability is not supported; remove it, and run a second watcher, which waits on a lock",
-    ),
-    ("license", "Sluice needs no licence; remove it"),
-    ("license_path", "Sluice needs no licence; remove it"),
-    ("syslog", "logs go to standard error; remove it"),
-    ("kv_namespace", "it is not supported; set CONSUL_NAMESPACE in the watcher's environment"),
-    ("transport", "connections are not tunable; remove it"),
-    ("service_registration", "Sluice does not register itself; remove it, or set enabled = false"),
-];
+/// Of more problems, the others are only counted.
+const MOST_PROBLEMS: usize = 50;
+
+#[derive(Default)]
+struct Remarks {
+    problems: Vec<(Place, String)>,
+    warnings: Vec<String>,
+}
 
 pub struct Block {
     pub name: String,
     pub at: Place,
     pub items: Vec<Item>,
+    /// The settings that it takes, as far as they were asked for.
+    asked: Vec<&'static str>,
+    /// Shared by all blocks of a configuration.
+    remarks: Rc<RefCell<Remarks>>,
+}
+
+/// Reads `items` as the block `name`, and returns the result with its warnings. `read` gives `None` only after a problem.
+pub fn read<T>(name: &str, items: Vec<Item>, read: impl FnOnce(Block) -> Option<T>) -> Read<(T, Vec<String>)> {
+    let remarks = Rc::<RefCell<Remarks>>::default();
+    let result =
+        read(Block { name: name.into(), at: Place::default(), items, asked: Vec::new(), remarks: remarks.clone() });
+    let Remarks { mut problems, warnings } = remarks.take();
+    if let Some(result) = result.filter(|_| problems.is_empty()) {
+        return Ok((result, warnings));
+    }
+    problems.sort();
+    problems.dedup();
+    let mut lines = Vec::from_iter(problems.iter().take(MOST_PROBLEMS).map(|(at, problem)| at.error(problem)));
+    if problems.len() > MOST_PROBLEMS {
+        lines.push(format!("and {} more problems", problems.len() - MOST_PROBLEMS));
+    }
+    Err(lines.join("\n"))
 }
 
 impl Block {
-    fn all(&mut self, key: &str) -> Vec<Item> {
-        let (taken, rest) = std::mem::take(&mut self.items).into_iter().partition::<Vec<_>, _>(|item| item.key == key);
-        self.items = rest;
-        taken.into_iter().filter(|item| !matches!(item.value, Node::Scalar(Value::Null))).collect()
+    pub fn problem_at(&self, at: &Place, problem: impl Display) {
+        self.remarks.borrow_mut().problems.push((at.clone(), problem.to_string()));
+    }
+
+    /// Notes a problem with the block as a whole.
+    pub fn problem(&self, problem: impl Display) {
+        self.problem_at(&self.at, problem);
+    }
+
+    pub fn warn_at(&self, at: &Place, warning: impl Display) {
+        self.remarks.borrow_mut().warnings.push(at.error(warning));
+    }
+
+    /// The value, or else a problem with the block.
+    pub fn accept<T>(&self, result: Read<T>) -> Option<T> {
+        result.map_err(|problem| self.problem(problem)).ok()
+    }
+
+    fn inner(&self, name: &str, at: &Place, items: Vec<Item>) -> Self {
+        Self { name: name.into(), at: at.clone(), items, asked: Vec::new(), remarks: self.remarks.clone() }
+    }
+
+    /// As in CTS, the case of a name does not count.
+    pub fn all(&mut self, key: &'static str) -> Vec<Item> {
+        self.asked.push(key);
+        let taken = self.items.extract_if(.., |item| item.key.eq_ignore_ascii_case(key));
+        taken.filter(|item| !matches!(item.value, Node::Scalar(Value::Null))).collect()
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.items.iter().any(|item| item.key == key)
+        self.items.iter().any(|item| item.key.eq_ignore_ascii_case(key) && !loose::is_empty(&item.value))
     }
 
-    /// Takes an older spelling as the current one.
+    pub fn require(&self, key: &str) {
+        if !self.has(key) {
+            self.problem(format!("{} needs {key}", self.name));
+        }
+    }
+
+    /// Takes an older spelling as the current one, which outranks it.
     pub fn rename(&mut self, old: &str, new: &str) {
-        self.items.iter_mut().filter(|item| item.key == old).for_each(|item| item.key = new.into());
+        let older = Vec::from_iter(self.items.extract_if(.., |item| item.key.eq_ignore_ascii_case(old)));
+        self.items.splice(..0, older.into_iter().map(|item| Item { key: new.into(), ..item }));
     }
 
     /// The last value of `key`. The error of `convert` continues a sentence that starts with the key.
-    pub fn take<T>(&mut self, key: &str, convert: impl FnOnce(&Node) -> Read<T>) -> Read<Option<T>> {
-        self.all(key)
-            .pop()
-            .map(|item| convert(&item.value).map_err(|problem| item.at.error(format!("{key} {problem}"))))
-            .transpose()
+    pub fn take<T>(&mut self, key: &'static str, convert: impl FnOnce(&Node) -> Read<T>) -> Option<T> {
+        let item = self.all(key).pop()?;
+        convert(&item.value).map_err(|problem| self.problem_at(&item.at, format!("{key} {problem}"))).ok()
     }
 
     /// As in CTS, an empty string is the same as none.
-    pub fn parsed<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Read<T>) -> Read<Option<T>> {
-        let convert = |node: &Node| text(node).and_then(|text| (!text.is_empty()).then(|| parse(&text)).transpose());
-        Ok(self.take(key, convert)?.flatten())
+    pub fn parsed<T>(&mut self, key: &'static str, parse: impl FnOnce(&str) -> Read<T>) -> Option<T> {
+        self.take(key, |node| loose::text(node).and_then(|text| (!text.is_empty()).then(|| parse(&text)).transpose()))?
     }
 
-    pub fn text(&mut self, key: &str) -> Read<Option<String>> {
+    pub fn text(&mut self, key: &'static str) -> Option<String> {
         self.parsed(key, |text| Ok(text.into()))
     }
 
-    pub fn required(&mut self, key: &str) -> Read<String> {
-        self.text(key)?.ok_or_else(|| self.at.error(format!("{} needs {key}", self.name)))
+    pub fn flag(&mut self, key: &'static str) -> Option<bool> {
+        self.take(key, loose::flag)?
     }
 
-    pub fn flag(&mut self, key: &str) -> Read<Option<bool>> {
-        self.parsed(key, |text| text.parse().map_err(|_| "must be true or false".into()))
+    pub fn number<T: TryFrom<i64>>(&mut self, key: &'static str) -> Option<T> {
+        self.parsed(key, loose::number)
     }
 
-    pub fn number<T: std::str::FromStr>(&mut self, key: &str) -> Read<Option<T>> {
-        self.parsed(key, |text| text.parse().map_err(|_| format!("is {text}; it must be a whole number in its range")))
-    }
-
-    pub fn duration(&mut self, key: &str) -> Read<Option<Duration>> {
+    pub fn duration(&mut self, key: &'static str) -> Option<Duration> {
+        let item = self.all(key).pop()?;
+        if let Node::Scalar(Value::Number(number)) = &item.value
+            && let Some(nanoseconds) = number.as_u64().filter(|count| *count > 0)
+        {
+            let advice = format!("{key} counts nanoseconds, as in CTS; for seconds, write \"{number}s\"");
+            self.warn_at(&item.at, advice);
+            return Some(Duration::from_nanos(nanoseconds.min(1 << 61)));
+        }
+        self.items.push(item);
         self.parsed(key, crate::text::duration)
     }
 
-    pub fn choice<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> Read<Option<T>> {
+    pub fn choice<T: Copy>(&mut self, key: &'static str, choices: &[(&str, T)]) -> Option<T> {
         let names = Vec::from_iter(choices.iter().map(|(name, _)| name));
         self.parsed(key, |text| {
-            choices
-                .iter()
-                .find(|(name, _)| *name == text)
-                .map(|(_, value)| *value)
-                .ok_or_else(|| format!("is {text:?}; it must be one of {names:?}"))
+            let found = choices.iter().find(|(name, _)| *name == text);
+            found.map(|(_, value)| *value).ok_or_else(|| format!("is {text:?}; it must be one of {names:?}"))
         })
     }
 
-    pub fn list(&mut self, key: &str, check: fn(&str) -> Read<()>) -> Read<Vec<String>> {
-        let convert = |node: &Node| match node {
-            Node::List(nodes) => {
-                nodes.iter().map(|node| text(node).and_then(|text| check(&text).map(|()| text))).collect()
-            }
-            _ => Err("must be a list, such as [\"a\", \"b\"]".into()),
-        };
-        Ok(self.take(key, convert)?.unwrap_or_default())
+    pub fn list(&mut self, key: &'static str, check: fn(&str) -> Read<()>) -> Vec<String> {
+        let checked = |texts: Vec<String>| texts.iter().try_for_each(|text| check(text)).map(|()| texts);
+        self.take(key, |node| loose::list(node).and_then(checked)).unwrap_or_default()
     }
 
-    pub fn map(&mut self, key: &str) -> Read<BTreeMap<String, String>> {
-        let entry = |item: Item| {
-            Ok((
-                item.key.clone(),
-                text(&item.value).map_err(|problem| item.at.error(format!("{key}.{} {problem}", item.key)))?,
-            ))
-        };
-        self.merged(key)?.items.into_iter().map(entry).collect()
+    pub fn map(&mut self, key: &'static str) -> BTreeMap<String, String> {
+        let mut map = BTreeMap::new();
+        for Item { key: name, value, at } in self.merged(key).items {
+            match loose::text(&value) {
+                Ok(text) => _ = map.insert(name, text),
+                Err(problem) => self.problem_at(&at, format!("{key}.{name} {problem}")),
+            }
+        }
+        map
     }
 
     /// Each block called `key`. JSON writes several as a list.
-    pub fn blocks(&mut self, key: &str) -> Read<Vec<Block>> {
-        self.all(key)
-            .into_iter()
-            .map(blocks_of)
-            .collect::<Read<Vec<_>>>()
-            .map(|blocks| blocks.into_iter().flatten().collect())
+    pub fn blocks(&mut self, key: &'static str) -> Vec<Block> {
+        let mut found = Vec::new();
+        for item in self.all(key) {
+            let at = item.at.clone();
+            match self.blocks_of(Item { key: key.into(), ..item }) {
+                Some(blocks) => found.extend(blocks),
+                None => self.problem_at(&at, format!("{key} must be a block, as in {key} {{ … }}")),
+            }
+        }
+        found
     }
 
     /// All blocks called `key` as one, in which later values win. Empty if there is none.
-    pub fn merged(&mut self, key: &str) -> Read<Block> {
-        let blocks = self.blocks(key)?;
+    pub fn merged(&mut self, key: &'static str) -> Block {
+        let blocks = self.blocks(key);
+        self.joined(key, blocks)
+    }
+
+    pub fn joined(&self, name: &str, blocks: Vec<Block>) -> Block {
         let at = blocks.first().map_or(&self.at, |block| &block.at).clone();
-        Ok(Block { name: key.into(), at, items: blocks.into_iter().flat_map(|block| block.items).collect() })
+        self.inner(name, &at, blocks.into_iter().flat_map(|block| block.items).collect())
     }
 
-    /// Each `key "LABEL" { … }`, named by its label.
-    pub fn labelled(&mut self, key: &str) -> Read<Vec<Block>> {
+    /// Each `key "LABEL" { … }`, named by its label. A bare `key {}` is none.
+    pub fn labelled(&mut self, key: &'static str) -> Vec<Block> {
         let mut found = Vec::new();
-        for block in self.blocks(key)? {
-            let unlabelled = || block.at.error(format!("{key} needs a label, as in {key} \"NAME\" {{ … }}"));
-            if block.items.is_empty() {
-                return Err(unlabelled());
-            }
-            for item in &block.items {
-                found.extend(blocks_of(item.clone()).map_err(|_| unlabelled())?);
-            }
-        }
-        Ok(found)
-    }
-
-    pub fn refuse(&self, key: &str, at: &Place) -> String {
-        match UNSUPPORTED.iter().find(|(name, _)| *name == key) {
-            Some((_, advice)) => at.error(format!("{key}: {advice}")),
-            None => {
-                at.error(format!("{key} is not a setting that {} takes; check its spelling, or remove it", self.name))
+        for Block { at, items, .. } in self.blocks(key) {
+            for item in items.into_iter().filter(|item| !matches!(item.value, Node::Scalar(Value::Null))) {
+                match self.blocks_of(item) {
+                    Some(blocks) => found.extend(blocks),
+                    None => self.problem_at(&at, format!("{key} needs a label, as in {key} \"NAME\" {{ … }}")),
+                }
             }
         }
+        found
     }
 
-    pub fn finish(self) -> Read<()> {
-        self.items.first().map_or(Ok(()), |item| Err(self.refuse(&item.key, &item.at)))
+    fn blocks_of(&self, Item { key, value, at }: Item) -> Option<Vec<Block>> {
+        let block = |node, listed: bool| {
+            let Node::Object(items) = node else { return None };
+            let at = items.first().filter(|_| listed).map_or(&at, |item: &Item| &item.at).clone();
+            Some(self.inner(&key, &at, items))
+        };
+        match value {
+            Node::List(nodes) => nodes.into_iter().map(|node| block(node, true)).collect(),
+            node => Some(vec![block(node, false)?]),
+        }
     }
-}
 
-fn blocks_of(Item { key, value, at }: Item) -> Read<Vec<Block>> {
-    let block = |node, listed: bool| match node {
-        Node::Object(items) => Ok(Block {
-            name: key.clone(),
-            at: items.first().filter(|_| listed).map_or(&at, |item: &Item| &item.at).clone(),
-            items,
-        }),
-        _ => Err(at.error(format!("{key} must be a block, as in {key} {{ … }}"))),
-    };
-    match value {
-        Node::List(nodes) => nodes.into_iter().map(|node| block(node, true)).collect(),
-        node => Ok(vec![block(node, false)?]),
-    }
-}
-
-/// CTS takes a number or a flag where it wants text, and the reverse.
-fn text(node: &Node) -> Read<String> {
-    match node {
-        Node::Scalar(Value::String(text)) => Ok(text.clone()),
-        Node::Scalar(other) if !other.is_null() => Ok(other.to_string()),
-        _ => Err("must be a single value".into()),
+    pub fn finish(self) {
+        for Item { key, at, .. } in &self.items {
+            let distance = |known: &str| strsim::osa_distance(known, &key.to_lowercase());
+            let alike = self.asked.iter().filter(|known| known.len().abs_diff(key.len()) <= 2);
+            let advice = match alike.min_by_key(|known| distance(known)).filter(|known| distance(known) <= 2) {
+                Some(nearest) => format!("did you mean {nearest}?"),
+                None => "check its spelling, or remove it".into(),
+            };
+            self.problem_at(at, format!("{key} is not a setting that {} takes; {advice}", self.name));
+        }
     }
 }

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 use serde_json::Value;
 
 use super::block::{Block, Read};
-use super::syntax::Place;
+use super::loose;
 use crate::consul::{Scope, is_addressable};
 use crate::services::canary::Marking;
 use crate::services::options::{OPTIONS, Options, at_least};
@@ -50,7 +50,7 @@ pub struct ServiceList {
     pub node_meta: Meta,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Keys {
     pub path: String,
     pub recurse: bool,
@@ -60,7 +60,6 @@ pub struct Keys {
 /// The older `service { … }`, which refines a name in a task's `services`.
 #[derive(Clone, Default)]
 pub struct ServiceBlock {
-    id: String,
     name: String,
     scope: Scope,
     filter: Option<String>,
@@ -74,63 +73,104 @@ pub fn key_path(text: &str) -> Read<String> {
         .ok_or_else(|| format!("is {text:?}, which is not a path in Consul's KV store"))
 }
 
-fn scope(block: &mut Block) -> Read<Scope> {
-    Ok(Scope {
-        datacenter: block.text("datacenter")?,
-        namespace: block.text("namespace")?,
-        partition: block.text("partition")?,
-    })
+fn scope(block: &mut Block) -> Scope {
+    Scope {
+        datacenter: block.text("datacenter"),
+        namespace: block.text("namespace"),
+        partition: block.text("partition"),
+    }
 }
 
-fn read_regexp(block: &mut Block) -> Read<Option<Regex>> {
-    block.take("regexp", |node| selector::regexp(node.to_json().as_str().ok_or("must be text")?))
+/// An empty pattern counts: it matches all.
+fn read_regexp(block: &mut Block) -> Option<Option<Regex>> {
+    let Some(item) = block.all("regexp").pop() else { return Some(None) };
+    let pattern = loose::text(&item.value).and_then(|text| selector::regexp(&text));
+    pattern.map(Some).map_err(|problem| block.problem_at(&item.at, format!("regexp {problem}"))).ok()
 }
 
-/// The condition, and whether its data is also the module's input.
-pub fn read(mut block: Block, named: Option<&Services>) -> Read<(Condition, bool)> {
+/// A task's condition, and whether its data is also the module's input. `named` is its older `services`.
+pub fn read_own(task: &mut Block, named: Option<&Services>) -> Option<(Condition, bool)> {
+    let mut conditions = task.labelled("condition");
+    conditions.retain(|condition| condition.name != "no-condition");
+    if let Some(second) = conditions.get(1) {
+        second.problem("a task has one condition; split the task");
+    }
+    let Some(mut block) = conditions.into_iter().next() else {
+        let condition = named.map(|named| (Condition::Services(named.clone().into()), true));
+        return task.accept(condition.ok_or("task needs a condition block".into()));
+    };
     block.rename("source_includes_var", "use_as_module_input");
-    let mut is_input = block.name != "schedule" && block.flag("use_as_module_input")?.unwrap_or(true);
+    let is_input = block.name != "schedule" && block.flag("use_as_module_input").unwrap_or(true);
+    let names_services = block.has("names") || block.has("regexp");
+    let inherits = block.name == "services" && named.is_some();
     let condition = match block.name.as_str() {
+        "services" if inherits && names_services => {
+            task.problem("the task and its condition both name services; keep the condition's");
+            return None;
+        }
         "services" => {
-            // The older form names the services in the task.
-            let inherited = named.filter(|_| !block.has("names") && !block.has("regexp"));
-            is_input |= inherited.is_some();
-            let mut services = inherited.cloned().map_or_else(|| read_services(&mut block), Ok)?;
-            read_events(&mut block, &mut services)?;
-            Condition::Services(services.into())
+            if inherits {
+                _ = (block.all("names"), block.all("regexp"));
+            }
+            let services = named.cloned().or_else(|| read_services(&mut block));
+            read_events(&mut block, services).map(|services| Condition::Services(services.into()))
         }
-        "catalog-services" => {
-            let listed = named.and_then(|named| match &named.selector.names {
-                Names::Listed(names) => Regex::new(
-                    &Vec::from_iter(names.iter().map(|name| format!("^{}$", regex_lite::escape(name)))).join("|"),
-                )
-                .ok(),
-                Names::Matching(_) => None,
-            });
-            let regexp =
-                read_regexp(&mut block)?.or(listed).ok_or_else(|| block.at.error("catalog-services needs regexp"))?;
-            Condition::CatalogServices(ServiceList {
-                regexp,
-                scope: scope(&mut block)?,
-                node_meta: block.map("node_meta")?,
-            })
+        "catalog-services" => read_service_list(&mut block, named).map(Condition::CatalogServices),
+        "consul-kv" => read_keys(&mut block).map(Condition::ConsulKv),
+        "schedule" => {
+            block.require("cron");
+            block.parsed("cron", cron).map(|cron| Condition::Schedule(cron.into()))
         }
-        "consul-kv" => Condition::ConsulKv(read_keys(&mut block)?),
-        "schedule" => Condition::Schedule(
-            block.parsed("cron", cron)?.ok_or_else(|| block.at.error("schedule needs cron"))?.into(),
-        ),
         other => {
-            return Err(block.at.error(format!(
+            block.problem(format!(
                 "there is no condition {other:?}; use services, catalog-services, consul-kv or schedule"
-            )));
+            ));
+            return None;
         }
     };
-    block.finish().map(|()| (condition, is_input))
+    block.finish();
+    Some((condition?, is_input || inherits))
 }
 
-pub fn read_keys(block: &mut Block) -> Read<Keys> {
-    let path = block.parsed("path", key_path)?.ok_or_else(|| block.at.error("consul-kv needs path"))?;
-    Ok(Keys { path, recurse: block.flag("recurse")?.unwrap_or(false), scope: scope(block)? })
+/// A task's `module_input` blocks.
+pub fn read_inputs(
+    task: &mut Block,
+    condition: Option<&Condition>,
+    named: Option<Services>,
+) -> (Option<Services>, Option<Keys>) {
+    let (mut services, mut keys) = (named.filter(|_| !matches!(condition, Some(Condition::Services(_)))), None);
+    for mut input in task.labelled("module_input") {
+        match (input.name.as_str(), condition) {
+            ("services", Some(Condition::Services(_))) | ("consul-kv", Some(Condition::ConsulKv(_))) => {
+                input.problem("the condition is of this type too; remove the module_input");
+                continue;
+            }
+            ("services", _) if services.is_none() => services = read_services(&mut input),
+            ("consul-kv", _) if keys.is_none() => keys = read_keys(&mut input),
+            _ => {
+                input.problem("a task takes one module_input \"services\" and one module_input \"consul-kv\"");
+                continue;
+            }
+        }
+        input.finish();
+    }
+    (services, keys)
+}
+
+fn read_service_list(block: &mut Block, named: Option<&Services>) -> Option<ServiceList> {
+    let listed = named.and_then(|named| {
+        let Names::Listed(names) = &named.selector.names else { return None };
+        Regex::new(&Vec::from_iter(names.iter().map(|name| format!("^{}$", regex_lite::escape(name)))).join("|")).ok()
+    });
+    let (scope, node_meta) = (scope(block), block.map("node_meta"));
+    let regexp = read_regexp(block)?.or(listed).ok_or("catalog-services needs regexp".into());
+    Some(ServiceList { regexp: block.accept(regexp)?, scope, node_meta })
+}
+
+fn read_keys(block: &mut Block) -> Option<Keys> {
+    block.require("path");
+    let (recurse, scope) = (block.flag("recurse").unwrap_or(false), scope(block));
+    Some(Keys { path: block.parsed("path", key_path)?, recurse, scope })
 }
 
 /// CTS shows only passing instances, unless the filter itself is about health.
@@ -148,26 +188,23 @@ fn services(selector: Selector, meta: Meta) -> Services {
     }
 }
 
-pub fn read_services(block: &mut Block) -> Read<Services> {
-    let extras = extras(block);
-    let listed = block.list("names", selector::check_service_name)?;
-    let names = match read_regexp(block)? {
-        Some(pattern) if listed.is_empty() => Names::Matching(pattern),
-        None if !listed.is_empty() => Names::Listed(listed),
-        _ => return Err(block.at.error("services needs either names or regexp")),
-    };
-    let selector = Selector {
-        names,
-        scope: scope(block)?,
-        filter: block.text("filter")?,
-        canaries: block.choice("deployment", &[("canary", true), ("stable", false)])?,
-        marking: Marking { tag: block.text("canary_tag")?, meta_key: block.text("canary_meta_key")? },
-    };
-    let mut services = services(selector, block.map("cts_user_defined_meta")?);
+fn read_services(block: &mut Block) -> Option<Services> {
+    let (extras, lists) = (extras(block), block.has("names"));
+    let listed = block.list("names", selector::check_service_name);
+    let names = read_regexp(block).and_then(|pattern| match pattern {
+        Some(pattern) if !lists => Some(Names::Matching(pattern)),
+        None if lists => Some(Names::Listed(listed)),
+        _ => block.accept(Err("services needs either names or regexp".into())),
+    });
+    let (scope, filter, meta) = (scope(block), block.text("filter"), block.map("cts_user_defined_meta"));
+    let canaries = block.choice("deployment", &[("canary", true), ("stable", false)]);
+    let marking = Marking { tag: block.text("canary_tag"), meta_key: block.text("canary_meta_key") };
     let healths = Vec::from_iter(Health::NAMES.iter().map(|name| (*name, Health::named(name))));
-    services.options.view.health = block.choice("health", &healths)?.unwrap_or(services.options.view.health);
-    services.include_ports = block.flag("include_ports")?.unwrap_or(false);
-    Ok(Services { extras, ..services })
+    let (health, include_ports) = (block.choice("health", &healths), block.flag("include_ports").unwrap_or(false));
+
+    let mut services = services(Selector { scope, filter, canaries, marking, ..Selector::of(names?) }, meta);
+    services.options.view.health = health.unwrap_or(services.options.view.health);
+    Some(Services { extras, include_ports, ..services })
 }
 
 fn extras(block: &Block) -> BTreeMap<String, Value> {
@@ -177,54 +214,48 @@ fn extras(block: &Block) -> BTreeMap<String, Value> {
     block.items.iter().filter(|item| is_extra(&item.key)).map(|item| (item.key.clone(), item.value.to_json())).collect()
 }
 
-fn read_events(block: &mut Block, services: &mut Services) -> Read<()> {
-    services.extras.extend(extras(block));
-    services.min_instances = block.number("min_instances")?.unwrap_or(0);
+fn read_events(block: &mut Block, services: Option<Services>) -> Option<Services> {
+    let (extras, min_instances) = (extras(block), block.number("min_instances").unwrap_or(0));
+    let (has_event, mut options) =
+        (block.has("event"), services.as_ref().map(|own| own.options.clone()).unwrap_or_default());
     for option in OPTIONS {
-        block.parsed(option.name, |text| option.set(&mut services.options, text))?;
+        block.parsed(option.name, |text| option.set(&mut options, text));
     }
-    let View { event, once, skip_initial, retain, .. } = services.options.view;
-    if event.is_none() && (once || skip_initial || retain.is_some()) {
-        return Err(block.at.error("once, initial and retain need event; set it, or remove them"));
+    let View { once, skip_initial, retain, .. } = options.view;
+    if !has_event && (once || skip_initial || retain.is_some()) {
+        block.problem("once, initial and retain need event; set it, or remove them");
     }
-    Ok(())
+    let mut services = Services { options, min_instances, ..services? };
+    services.extras.extend(extras);
+    Some(services)
 }
 
-pub fn read_service_block(mut block: Block) -> Read<ServiceBlock> {
-    let name = block.required("name")?;
-    block.text("description")?;
-    let tag = block.text("tag")?.map(|tag| format!("{} in Service.Tags", Value::from(tag)));
-    let filter = [block.text("filter")?, tag].into_iter().flatten().reduce(|a, b| format!("({a}) and {b}"));
-    let service = ServiceBlock {
-        id: block.text("id")?.unwrap_or(name.clone()),
-        name,
-        scope: scope(&mut block)?,
-        filter,
-        meta: block.map("cts_user_defined_meta")?,
-    };
-    block.finish().map(|()| service)
+/// With its id.
+pub fn read_service_block(mut block: Block) -> Option<(String, ServiceBlock)> {
+    block.require("name");
+    block.text("description");
+    let (id, name) = (block.text("id"), block.text("name"));
+    let tag = block.text("tag").map(|tag| format!("{} in Service.Tags", Value::from(tag)));
+    let filter = [block.text("filter"), tag].into_iter().flatten().reduce(|a, b| format!("({a}) and {b}"));
+    let (scope, meta) = (scope(&mut block), block.map("cts_user_defined_meta"));
+    block.finish();
+    Some((id.or(name.clone())?, ServiceBlock { name: name?, scope, filter, meta }))
 }
 
 /// A task's older `services = [ … ]`.
-pub fn named_services(ids: &[String], blocks: &[ServiceBlock], at: &Place) -> Read<Option<Services>> {
-    let refined = |id: &String| {
-        blocks
-            .iter()
-            .rfind(|block| block.id == *id)
-            .cloned()
-            .unwrap_or(ServiceBlock { name: id.clone(), ..ServiceBlock::default() })
-    };
-    let all: Vec<_> = ids.iter().map(refined).collect();
-    let Some(first) = all.first() else { return Ok(None) };
+pub fn named_services(task: &mut Block, blocks: &BTreeMap<String, ServiceBlock>) -> Option<Services> {
+    let refined = |id: String| blocks.get(&id).cloned().unwrap_or(ServiceBlock { name: id, ..ServiceBlock::default() });
+    let all = Vec::from_iter(task.list("services", selector::check_service_name).into_iter().map(refined));
+    let first = all.first()?;
     if all.iter().any(|other| other.scope != first.scope || other.filter != first.filter) {
-        return Err(at.error("the service blocks of this task differ in datacenter, namespace or filter, which is not supported; split the task"));
+        task.problem("the service blocks of this task differ in datacenter, namespace or filter, which is not supported; split the task");
     }
     let names = Names::Listed(all.iter().map(|service| service.name.clone()).collect());
     let selector = Selector { scope: first.scope.clone(), filter: first.filter.clone(), ..Selector::of(names) };
-    Ok(Some(Services {
+    Some(Services {
         meta_by_name: all.into_iter().map(|service| (service.name, service.meta)).collect(),
         ..services(selector, Meta::new())
-    }))
+    })
 }
 
 /// CTS reads five fields as usual, six as those plus a year, and seven as seconds first and a year last.

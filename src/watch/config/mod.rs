@@ -3,13 +3,16 @@
 mod api;
 mod block;
 mod condition;
+mod connections;
+mod driver;
+mod loose;
 mod provider;
 mod representation;
 mod syntax;
 mod task;
+mod together;
 mod variables;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,16 +20,17 @@ use std::time::Duration;
 pub use api::{Api, Tls};
 use block::{Block, Read};
 pub use condition::{Condition, Keys, ServiceList, Services};
+pub use driver::{Backend, Driver};
 pub use provider::{Provider, Source, TEMPLATE};
 pub use representation::{definition_in, without_credentials};
-use serde_json::{Value, json};
-use syntax::{Node, Place, read_text};
-pub use task::{Approval, Isolation, Task, check_name, check_together};
+use syntax::{Item, read_text};
+pub use task::{Approval, Isolation, Task, check_name};
+pub use together::check_together;
 use tracing::Level;
 
 use crate::consul;
 use crate::services::quiescence::Wait;
-use crate::settings::{self, Settings};
+use crate::settings::Settings;
 
 pub struct Config {
     /// Names this watcher in Consul's list of sessions.
@@ -42,6 +46,8 @@ pub struct Config {
     pub kv_path: String,
     pub driver: Arc<Driver>,
     pub tasks: Vec<Task>,
+    /// What is accepted, and may not do what its author expects.
+    pub warnings: Vec<String>,
     /// What a task that is made later inherits.
     shared: task::Shared,
 }
@@ -51,19 +57,6 @@ pub struct Config {
 pub struct Files {
     pub folders: Vec<PathBuf>,
     pub files: Vec<PathBuf>,
-}
-
-#[derive(Debug)]
-pub struct Driver {
-    /// The program, or its folder.
-    pub path: Option<PathBuf>,
-    pub version: Option<String>,
-    /// Logs Terraform's output also when it succeeds.
-    pub log: bool,
-    pub persist_log: bool,
-    /// The backend's type and settings.
-    pub backend: (String, Value),
-    pub required_providers: BTreeMap<String, Value>,
 }
 
 pub fn load(Files { folders, files }: &Files) -> Read<Config> {
@@ -78,130 +71,80 @@ pub fn load(Files { folders, files }: &Files) -> Read<Config> {
         found.sort();
         paths.extend(found);
     }
-    let mut items = Vec::new();
+    let (mut items, mut problems) = (Vec::new(), Vec::new());
     for path in paths.iter().chain(files) {
-        items.extend(syntax::parse(&path.display().to_string(), &read_text(path)?)?);
+        match read_text(path).and_then(|text| syntax::parse(&path.display().to_string(), &text)) {
+            Ok(own) => items.extend(own),
+            Err(problem) => problems.push(problem),
+        }
     }
-    read(Block { name: "the configuration".into(), at: Place::default(), items })
+    if problems.is_empty() { from_items(items) } else { Err(problems.join("\n")) }
 }
 
-fn read(mut top: Block) -> Read<Config> {
+fn from_items(items: Vec<Item>) -> Read<Config> {
+    let (config, warnings) = block::read("the configuration", items, |top| Some(read(top)))?;
+    Ok(Config { warnings, ..config })
+}
+
+fn read(mut top: Block) -> Config {
     top.rename("provider", "terraform_provider");
     let level = |text: &str| {
         let level = if text.eq_ignore_ascii_case("err") { Ok(Level::ERROR) } else { text.parse() };
         level.map_err(|_| format!("is {text:?}; it must be TRACE, DEBUG, INFO, WARN or ERR"))
     };
-    let mut consul = top.merged("consul")?;
-    let max_connections = consul.number("max_connections")?.unwrap_or(consul::DEFAULT_CONNECTIONS);
-    let (consul, kv_path) = read_consul(consul)?;
-    let (driver, old_working_dir) = read_driver(&mut top, &kv_path)?;
-    let working_dir =
-        PathBuf::from(top.text("working_dir")?.or(old_working_dir).unwrap_or_else(|| "sync-tasks".into()));
-    let driver = Arc::new(driver);
+    let mut consul = top.merged("consul");
+    let kv_path = consul.parsed("kv_path", condition::key_path).unwrap_or_else(|| "consul-terraform-sync".into());
+    let (driver, old_working_dir) = driver::read(&mut top, &kv_path);
+    let working_dir = PathBuf::from(top.text("working_dir").or(old_working_dir).unwrap_or_else(|| "sync-tasks".into()));
+    let default_buffer = Wait { min: Duration::from_secs(5), max: Duration::from_secs(20) };
     let shared = task::Shared {
-        driver: driver.clone(),
+        driver: driver.into(),
         working_dir: working_dir.clone(),
-        buffer: read_buffer(
-            top.merged("buffer_period")?,
-            Wait { min: Duration::from_secs(5), max: Duration::from_secs(20) },
-        )?,
-        providers: top.labelled("terraform_provider")?.into_iter().map(provider::read).collect::<Read<_>>()?,
-        services: top.blocks("service")?.into_iter().map(condition::read_service_block).collect::<Read<_>>()?,
+        buffer: task::read_buffer(top.merged("buffer_period"), default_buffer),
+        providers: provider::read_all(top.labelled("terraform_provider")),
+        services: top.blocks("service").into_iter().filter_map(condition::read_service_block).collect(),
     };
-    let tasks = top.blocks("task")?;
+    let tasks = Vec::from_iter(top.blocks("task").into_iter().map(|block| task::read(block, &shared)));
+    // A task that could not be read may be the one that another names.
+    let tasks: Vec<Task> = tasks.into_iter().collect::<Option<_>>().unwrap_or_default();
+    for (at, problem) in together::conflicts(&tasks) {
+        top.problem_at(at, problem);
+    }
+    let at_least_one =
+        |text: &str| loose::number::<u16>(text).ok().filter(|limit| *limit > 0).ok_or("must be 1 or more".into());
     let config = Config {
-        id: top.text("id")?.unwrap_or_else(|| "sluice watch".into()),
-        log_level: top.parsed("log_level", level)?.unwrap_or(Level::INFO),
-        api: api::read(&mut top, &working_dir)?,
-        max_concurrent_tasks: top
-            .number::<std::num::NonZeroU16>("max_concurrent_tasks")?
-            .map_or(4, |limit| limit.get().into()),
+        id: top.text("id").unwrap_or_else(|| "sluice watch".into()),
+        log_level: top.parsed("log_level", level).unwrap_or(Level::INFO),
+        api: api::read(&mut top, &working_dir),
+        max_concurrent_tasks: top.parsed("max_concurrent_tasks", at_least_one).map_or(4, usize::from),
         working_dir,
-        consul,
-        max_connections,
-        kv_path,
-        driver,
-        tasks: Vec::new(),
+        consul: connections::read_consul(&mut consul),
+        max_connections: consul.number("max_connections").unwrap_or(consul::DEFAULT_CONNECTIONS),
+        kv_path: kv_path.trim_end_matches('/').into(),
+        driver: shared.driver.clone(),
+        tasks,
+        warnings: Vec::new(),
         shared,
     };
-    top.finish()?;
-    Ok(Config { tasks: task::read_all(tasks, &config.shared)?, ..config })
+    pass_over_enterprise(&mut top);
+    // It chooses a stand-in for Terraform in CTS's own tests.
+    top.text("client_type");
+    consul.finish();
+    top.finish();
+    config
 }
 
-fn read_buffer(mut block: Block, inherited: Wait) -> Read<Wait> {
-    let (enabled, min, max) = (block.flag("enabled")?, block.duration("min")?, block.duration("max")?);
-    let wait = match (enabled, min, max) {
-        (Some(false), ..) => Ok(Wait::default()),
-        (None, None, None) => Ok(inherited),
-        (_, Some(min), max) => Wait::new(min, max),
-        // Turned on for one task while it is off for the others.
-        (_, None, max) if inherited.max.is_zero() => Wait::new(Duration::from_secs(5), max),
-        (_, None, max) => Wait::new(inherited.min, max.or(Some(inherited.max))),
-    };
-    let wait = wait.map_err(|problem| block.at.error(format!("buffer_period.max {problem}")))?;
-    block.finish().map(|()| wait)
-}
-
-fn read_consul(mut block: Block) -> Read<(Settings, String)> {
-    let (mut auth, mut tls, mut registration) =
-        (block.merged("auth")?, block.merged("tls")?, block.merged("service_registration")?);
-    if !registration.items.is_empty() && registration.flag("enabled")? != Some(false) {
-        return Err(block.refuse("service_registration", &registration.at));
+fn pass_over_enterprise(top: &mut Block) {
+    let mut needless = Vec::from_iter(["license", "license_path"].into_iter().filter(|name| top.has(name)));
+    _ = (top.all("license"), top.all("license_path"));
+    let mut standby = top.merged("high_availability");
+    if standby.flag("enabled").unwrap_or(!standby.items.is_empty()) {
+        needless.push("high_availability");
     }
-    let (user, password) = (auth.text("username")?, auth.text("password")?.unwrap_or_default());
-    let authenticates = auth.flag("enabled")? != Some(false);
-    let configured = !tls.items.is_empty();
-    let given = json!({
-        "address": block.text("address")?,
-        "token": block.text("token")?,
-        "token_file": block.text("token_file")?,
-        "http_auth": user.filter(|_| authenticates).map(|user| format!("{user}:{password}")),
-        "ssl": tls.flag("enabled")?.or(configured.then_some(true)),
-        "ssl_verify": tls.flag("verify")?,
-        "ca_file": tls.text("ca_cert")?,
-        "ca_path": tls.text("ca_path")?,
-        "cert_file": tls.text("cert")?,
-        "key_file": tls.text("key")?,
-        "tls_server_name": tls.text("server_name")?,
-    });
-    let kv_path = block.parsed("kv_path", condition::key_path)?.unwrap_or_else(|| "consul-terraform-sync".into());
-    [auth, tls, block].into_iter().try_for_each(Block::finish)?;
-    Ok((Settings::resolve(consul::SETTINGS, &given, settings::from_process), kv_path.trim_end_matches('/').into()))
-}
-
-/// The driver, and its `working_dir` from before that was a global setting.
-fn read_driver(top: &mut Block, kv_path: &str) -> Read<(Driver, Option<String>)> {
-    let mut block = Block { name: "driver \"terraform\"".into(), at: top.at.clone(), items: Vec::new() };
-    for driver in top.labelled("driver")? {
-        if driver.name != "terraform" {
-            return Err(Block { name: "driver".into(), ..block }.refuse(&driver.name, &driver.at));
-        }
-        block.items.extend(driver.items);
+    if !needless.is_empty() {
+        let why = "it has no licence, and a second watcher stands by with no setting";
+        top.warn_at(&top.at, format!("Sluice needs none of {}: {why}", needless.join(", ")));
     }
-    let mut backend = ("consul".to_string(), json!({}));
-    if let Some(given) = block.labelled("backend")?.pop() {
-        if ["remote", "cloud"].contains(&given.name.as_str()) {
-            return Err(given
-                .at
-                .error(format!("backend {:?}: Terraform Cloud is not supported; use another backend", given.name)));
-        }
-        backend = (given.name, Node::Object(given.items).to_json());
-    }
-    if let ("consul", Value::Object(settings)) = (backend.0.as_str(), &mut backend.1) {
-        settings.entry("path").or_insert(format!("{kv_path}/terraform").into());
-        settings.entry("gzip").or_insert(true.into());
-    }
-    let required = block.merged("required_providers")?.items;
-    let driver = Driver {
-        path: block.text("path")?.map(PathBuf::from),
-        version: block.text("version")?,
-        log: block.flag("log")?.unwrap_or(false),
-        persist_log: block.flag("persist_log")?.unwrap_or(false),
-        backend,
-        required_providers: required.into_iter().map(|item| (item.key, item.value.to_json())).collect(),
-    };
-    let working_dir = block.text("working_dir")?;
-    block.finish().map(|()| (driver, working_dir))
 }
 
 #[cfg(test)]

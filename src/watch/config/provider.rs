@@ -1,13 +1,15 @@
 //! `terraform_provider` blocks, whose values can come from the environment or from Consul.
 
-use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
 
 use regex_lite::{Captures, Regex};
 use serde_json::Value;
 
 use super::block::{Block, Read};
+use super::loose;
 use super::syntax::{Item, Node, Place};
+use crate::hcl_text::is_identifier;
 
 /// `{{ env "NAME" }}` or `{{ key "PATH" }}`.
 pub static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
@@ -38,14 +40,53 @@ pub struct Provider {
     pub sources: Vec<Source>,
 }
 
-pub fn read(mut block: Block) -> Read<Provider> {
-    if let Some(item) = block.items.iter().find(|item| item.key == "auto_commit") {
-        return Err(item.at.error("auto_commit is not supported; remove it"));
+/// By name and alias. Of two blocks with the same, the later one counts.
+pub type Providers = BTreeMap<(String, Option<String>), Arc<Provider>>;
+
+pub fn read_all(blocks: Vec<Block>) -> Providers {
+    blocks
+        .into_iter()
+        .map(read)
+        .map(|provider| ((provider.name.clone(), provider.alias.clone()), provider.into()))
+        .collect()
+}
+
+fn read(mut block: Block) -> Provider {
+    for item in block.all("auto_commit") {
+        if loose::flag(&item.value) == Ok(Some(true)) {
+            let advice = "auto_commit is not supported. Commit in the module, with a `terraform_data` whose provisioner \
+                          runs after the changes, and remove it";
+            block.problem_at(&item.at, advice);
+        }
     }
     let mut sources = Vec::new();
-    block.items.iter().try_for_each(|Item { value, at, .. }| templates(value, at, &mut sources))?;
-    let (alias, environment) = (block.text("alias")?, block.map("task_env")?);
-    Ok(Provider { name: block.name, alias, settings: Node::Object(block.items).to_json(), environment, sources })
+    for Item { value, at, .. } in &block.items {
+        if let Err(problem) = templates(value, at, &mut sources) {
+            block.problem_at(&Place::default(), problem);
+        }
+    }
+    let (alias, environment) = (block.text("alias"), block.map("task_env"));
+    Provider { name: block.name, alias, settings: Node::Object(block.items).to_json(), environment, sources }
+}
+
+/// The providers that a task's block names, each as `NAME` or `NAME.ALIAS`.
+pub fn named_in(task: &mut Block, providers: &Providers) -> Vec<Arc<Provider>> {
+    let (mut found, mut names) = (Vec::new(), BTreeSet::new());
+    for reference in task.list("providers", |_| Ok(())) {
+        let (name, alias) = reference.split_once('.').map_or((&*reference, None), |(name, alias)| (name, Some(alias)));
+        if !is_identifier(name) {
+            task.problem(format!("providers names {name:?}, which cannot be the name of a provider"));
+        } else if !names.insert(name.to_string()) {
+            task.problem(format!("providers names {name} twice; a task takes one configuration of each provider"));
+        }
+        let block = providers.get(&(name.into(), alias.map(String::from))).cloned();
+        if block.is_none() && alias.is_some() {
+            let advice = format!("no terraform_provider block has the alias of {reference}, so it gets no settings");
+            task.warn_at(&task.at, advice);
+        }
+        found.push(block.unwrap_or_else(|| Provider { name: name.into(), ..Provider::default() }.into()));
+    }
+    found
 }
 
 fn templates(node: &Node, at: &Place, sources: &mut Vec<Source>) -> Read<()> {

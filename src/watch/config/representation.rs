@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use super::block::{Block, Read};
+use super::block::{self, Block, Read};
 use super::condition::{Condition, Keys, Services};
-use super::syntax::{self, Node, Place};
+use super::syntax::{self, Node};
 use super::task::{self, Approval, Isolation, Task};
-use super::{Config, read_text};
+use super::{Config, read_text, variables};
 use crate::services::selector::Names;
 
 /// The API spells these with `_`, and files with `-`.
@@ -25,38 +25,31 @@ impl Config {
         }
         for name in ["condition", "module_input"] {
             let Some(Value::Object(kinds)) = fields.get_mut(name) else { continue };
-            kinds.retain(|_, settings| !settings.is_null());
             for (api, file) in KINDS {
                 if let Some(settings) = kinds.remove(api) {
                     kinds.insert(file.into(), settings);
                 }
             }
-            if kinds.is_empty() {
-                fields.remove(name);
-            }
         }
         let items = syntax::parse("", &Value::from(fields).to_string())?;
-        task::read(Block { name: "task".into(), at: Place::default(), items }, &self.shared)
+        block::read("task", items, |block| task::read(block, &self.shared)).map(|(task, _)| task)
     }
 }
 
 /// The one task of a file, as a definition. The values of its `variable_files` go into its variables.
 pub fn definition_in(path: &Path) -> Read<Value> {
     let file = path.display().to_string();
-    let mut top =
-        Block { name: "a task's file".into(), at: Place::default(), items: syntax::parse(&file, &read_text(path)?)? };
-    let Ok([mut block]) = <[Block; 1]>::try_from(top.blocks("task")?) else {
-        return Err(format!("{file} must have exactly one task block"));
+    let read = |mut top: Block| {
+        let only = <[Block; 1]>::try_from(top.blocks("task"));
+        let only = top.accept(only.map_err(|_| format!("{file} must have exactly one task block")));
+        top.finish();
+        let [mut task] = only?;
+        let values = variables::read(&mut task).into_iter().map(|(name, value)| (name, variables::spelling(value)));
+        let mut definition = Node::Object(task.items).to_json();
+        definition["variables"] = values.collect();
+        Some(definition)
     };
-    top.finish()?;
-    let mut variables = Map::new();
-    for file in block.list("variable_files", |_| Ok(()))? {
-        variables.extend(super::variables::read_file(Path::new(&file))?);
-    }
-    variables.extend(block.merged("variables")?.items.into_iter().map(|item| (item.key, item.value.to_json())));
-    let mut definition = Node::Object(block.items).to_json();
-    definition["variables"] = variables.into();
-    Ok(definition)
+    block::read("a task's file", syntax::parse(&file, &read_text(path)?)?, read).map(|(definition, _)| definition)
 }
 
 /// A module's address with no password or key in it.
@@ -113,7 +106,7 @@ impl Task {
             condition["use_as_module_input"] = self.condition_is_input.into();
         }
         let text = |duration| humantime::format_duration(duration).to_string().replace(' ', "");
-        let provider = |own: &super::Provider| {
+        let provider = |own: &std::sync::Arc<super::Provider>| {
             own.alias.as_ref().map_or(own.name.clone(), |alias| format!("{}.{alias}", own.name))
         };
         let inputs = json!({ "services": self.services_input.as_ref().map(services), "consul_kv": self.keys_input.as_ref().map(keys) });

@@ -13,7 +13,7 @@ use serde_json::Value;
 const MAX_DEPTH: usize = 64;
 const MAX_MEBIBYTES: u64 = 16;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub file: Arc<str>,
     pub line: usize,
@@ -56,6 +56,15 @@ impl Node {
                 by_key.into_iter().map(|(key, values)| (key, one_or_all(values))).collect()
             }
         }
+    }
+}
+
+/// A whole number as Go reads it: `0x` starts a hexadecimal one, and `0` an octal one.
+pub fn integer(text: &str) -> Option<i64> {
+    match text.strip_prefix('0').filter(|rest| !rest.is_empty()) {
+        Some(rest) if rest.starts_with(['x', 'X']) => i64::from_str_radix(&rest[1..], 16).ok(),
+        Some(rest) => i64::from_str_radix(rest, 8).ok(),
+        None => text.parse().ok(),
     }
 }
 
@@ -169,8 +178,9 @@ impl<'a> Parser<'a> {
         } else if self.eat("<<") {
             self.heredoc().map(|text| Node::Scalar(text.into()))
         } else {
-            let scalar = serde_json::from_str(self.word()).map(Node::Scalar);
-            scalar.map_err(|_| at.error("expected a value; text needs straight double quotes"))
+            let word = self.word();
+            let scalar = serde_json::from_str(word).ok().or_else(|| integer(word).map(Value::from));
+            scalar.map(Node::Scalar).ok_or_else(|| at.error("expected a value; text needs straight double quotes"))
         }
     }
 

@@ -2,35 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Driver;
 use super::block::{Block, Read};
 use super::condition::{self, Condition, Keys, ServiceBlock, Services};
-use super::provider::Provider;
-use super::syntax::{Node, Place};
+use super::driver::{Driver, NO_CLOUD};
+use super::provider::{self, Provider, Providers};
+use super::syntax::Place;
+use super::{loose, variables};
 use crate::hcl_text::is_identifier;
 use crate::services::entry::Kind;
 use crate::services::quiescence::Wait;
-use crate::services::selector::{Names, check_service_name};
-
-/// Names that a module call has for itself.
-const RESERVED: [&str; 10] = [
-    "services",
-    "consul_kv",
-    "catalog_services",
-    "source",
-    "version",
-    "providers",
-    "count",
-    "for_each",
-    "depends_on",
-    "lifecycle",
-];
+use crate::services::selector::Names;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Isolation {
@@ -65,7 +52,7 @@ pub struct Task {
     pub module: String,
     pub version: Option<String>,
     pub folder: PathBuf,
-    pub providers: Vec<Provider>,
+    pub providers: Vec<Arc<Provider>>,
     pub variables: BTreeMap<String, Value>,
     pub buffer: Wait,
     pub condition: Condition,
@@ -75,15 +62,16 @@ pub struct Task {
     pub keys_input: Option<Keys>,
     /// Tasks that must have succeeded for a deregistration before this one sees it.
     pub after: Vec<String>,
-    at: Place,
+    pub(super) at: Place,
 }
 
 pub struct Shared {
     pub driver: Arc<Driver>,
     pub working_dir: PathBuf,
     pub buffer: Wait,
-    pub providers: Vec<Provider>,
-    pub services: Vec<ServiceBlock>,
+    pub providers: Providers,
+    /// By id.
+    pub services: BTreeMap<String, ServiceBlock>,
 }
 
 impl Task {
@@ -112,10 +100,6 @@ impl Task {
             _ => Vec::new(),
         }
     }
-
-    fn sees_removals(&self) -> bool {
-        self.watched().is_some_and(|services| services.options.view.event != Some(Kind::Register))
-    }
 }
 
 impl fmt::Display for Task {
@@ -143,154 +127,66 @@ pub fn check_name(name: &str) -> Read<()> {
         .ok_or_else(|| format!("is {name:?}; start with a letter, and use at most 100 letters, digits, `_` and `-`"))
 }
 
-pub fn read_all(blocks: Vec<Block>, shared: &Shared) -> Read<Vec<Task>> {
-    let tasks: Vec<_> = blocks.into_iter().map(|block| read(block, shared)).collect::<Read<_>>()?;
-    check_together(&tasks).map(|()| tasks)
-}
-
-pub fn check_together(tasks: &[Task]) -> Read<()> {
-    for (index, task) in tasks.iter().enumerate() {
-        if let Some(other) = tasks[..index]
-            .iter()
-            .find(|other| other.name.eq_ignore_ascii_case(&task.name) || other.folder == task.folder)
-        {
-            return Err(task.at.error(format!(
-                "this task has the name or the working_dir of the task {:?}; give it its own",
-                other.name
-            )));
-        }
-        check_after(task, tasks).map_err(|problem| task.at.error(format!("after {problem}")))?;
-    }
-    Ok(())
-}
-
-fn check_after(task: &Task, tasks: &[Task]) -> Read<()> {
-    if !task.after.is_empty() && !task.sees_removals() {
-        return Err("holds removals, so it needs a services condition whose event is not \"register\"".into());
-    }
-    let mut ahead: Vec<_> = task.after.iter().collect();
-    let mut next = 0;
-    while let Some(name) = ahead.get(next) {
-        let other = tasks.iter().find(|other| other.name == **name && other.sees_removals());
-        let other = other.ok_or_else(|| format!("names {name:?}, which is not a task that runs on deregistrations"))?;
-        if other.name == task.name {
-            return Err("leads back to this task, which would wait for ever".into());
-        }
-        ahead.extend(Vec::from_iter(other.after.iter().filter(|name| !ahead.contains(name))));
-        next += 1;
-    }
-    Ok(())
-}
-
-pub(super) fn read(mut block: Block, shared: &Shared) -> Read<Task> {
+pub(super) fn read(mut block: Block, shared: &Shared) -> Option<Task> {
     block.rename("source", "module");
     block.rename("source_input", "module_input");
-    let at = block.at.clone();
-    let name = block
-        .parsed("name", |name| check_name(name).map(|()| name.to_string()))?
-        .ok_or_else(|| at.error("task needs name"))?;
-    let named = condition::named_services(&block.list("services", check_service_name)?, &shared.services, &at)?;
-
-    let mut conditions = block.labelled("condition")?;
-    if conditions.len() > 1 {
-        return Err(conditions[1].at.error("a task has one condition; split the task"));
-    }
-    let given = conditions.pop();
-    if named.is_some()
-        && given.as_ref().is_some_and(|given| given.name == "services" && (given.has("names") || given.has("regexp")))
-    {
-        return Err(at.error("the task and its condition both name services; keep the condition's"));
-    }
-    let (condition, condition_is_input) = match (given, &named) {
-        (Some(given), _) => condition::read(given, named.as_ref())?,
-        (None, Some(named)) => (Condition::Services(named.clone().into()), true),
-        (None, None) => return Err(at.error("task needs a condition block")),
-    };
-
-    let (mut services_input, mut keys_input) = (named.filter(|_| !matches!(condition, Condition::Services(_))), None);
-    for mut input in block.labelled("module_input")? {
-        match (input.name.as_str(), &condition) {
-            ("services", Condition::Services(_)) | ("consul-kv", Condition::ConsulKv(_)) => {
-                return Err(input.at.error("the condition is of this type too; remove the module_input"));
-            }
-            ("services", _) if services_input.is_none() => services_input = Some(condition::read_services(&mut input)?),
-            ("consul-kv", _) if keys_input.is_none() => keys_input = Some(condition::read_keys(&mut input)?),
-            _ => {
-                return Err(input
-                    .at
-                    .error("a task takes one module_input \"services\" and one module_input \"consul-kv\""));
-            }
+    block.require("name");
+    block.require("module");
+    for key in ["terraform_version", "terraform_cloud_workspace"] {
+        for item in block.all(key).iter().filter(|item| !loose::is_empty(&item.value)) {
+            block.problem_at(&item.at, format!("{NO_CLOUD} Remove {key}, which is only for that driver"));
         }
-        input.finish()?;
     }
-
-    let mut variables = BTreeMap::new();
-    for file in block.list("variable_files", |_| Ok(()))? {
-        variables.extend(
-            super::variables::read_file(Path::new(&file))
-                .map_err(|problem| at.error(format!("variable_files: {problem}")))?,
-        );
-    }
-    variables.extend(block.merged("variables")?.items.into_iter().map(|item| (item.key, Node::to_json(&item.value))));
-    if let Some(name) = variables
-        .keys()
-        .find(|name| !is_identifier(name) || RESERVED.contains(&name.as_str()) || name.starts_with("sluice_"))
-    {
-        return Err(at.error(format!("{name:?} cannot be the name of a task's variable; rename it")));
-    }
-
+    let name = block.parsed("name", |name| check_name(name).map(|()| name.to_string())).unwrap_or_default();
+    let named = condition::named_services(&mut block, &shared.services);
+    let condition = condition::read_own(&mut block, named.as_ref());
+    let (services_input, keys_input) = condition::read_inputs(&mut block, condition.as_ref().map(|own| &own.0), named);
+    let isolations = [("task", Isolation::Task), ("element", Isolation::Element)];
+    let approvals = [("never", Approval::Never), ("destroy", Approval::Destroy), ("always", Approval::Always)];
+    // The other settings are still checked if the condition is wrong.
+    let is_whole = condition.is_some() && !name.is_empty();
+    let (condition, condition_is_input) = condition.unwrap_or((Condition::ConsulKv(Keys::default()), false));
     let task = Task {
-        description: block.text("description")?.unwrap_or_default(),
-        enabled: block.flag("enabled")?.unwrap_or(true),
-        module: block.required("module")?,
-        version: block.text("version")?,
-        folder: block.text("working_dir")?.map_or_else(|| shared.working_dir.join(&name), PathBuf::from),
-        providers: providers(&block.list("providers", |_| Ok(()))?, &shared.providers)
-            .map_err(|problem| at.error(format!("providers {problem}")))?,
-        buffer: super::read_buffer(block.merged("buffer_period")?, shared.buffer)?,
-        after: block.list("after", check_name)?,
-        isolation: block
-            .choice("isolation", &[("task", Isolation::Task), ("element", Isolation::Element)])?
-            .unwrap_or_default(),
-        approval: block
-            .choice(
-                "approval",
-                &[("never", Approval::Never), ("destroy", Approval::Destroy), ("always", Approval::Always)],
-            )?
-            .unwrap_or_default(),
-        timeout: block.duration("timeout")?.filter(|timeout| !timeout.is_zero()),
+        description: block.text("description").unwrap_or_default(),
+        enabled: block.flag("enabled").unwrap_or(true),
+        module: block.text("module").unwrap_or_default(),
+        version: block.text("version"),
+        folder: block.text("working_dir").map_or_else(|| shared.working_dir.join(&name), PathBuf::from),
+        providers: provider::named_in(&mut block, &shared.providers),
+        buffer: read_buffer(block.merged("buffer_period"), shared.buffer),
+        after: block.list("after", check_name),
+        isolation: block.choice("isolation", &isolations).unwrap_or_default(),
+        approval: block.choice("approval", &approvals).unwrap_or_default(),
+        timeout: block.duration("timeout").filter(|timeout| !timeout.is_zero()),
+        variables: variables::read(&mut block),
         driver: shared.driver.clone(),
         stored_as: name.clone(),
         name,
-        variables,
         condition,
         condition_is_input,
         services_input,
         keys_input,
-        at,
+        at: block.at.clone(),
     };
-    if task.isolation == Isolation::Element && (task.event().is_none() || !task.condition_is_input) {
-        return Err(task
-            .at
-            .error("isolation = \"element\" needs a services condition that has event, and is the module's input"));
+    if is_whole && task.isolation == Isolation::Element && (task.event().is_none() || !task.condition_is_input) {
+        block.problem("isolation = \"element\" needs a services condition that has event, and is the module's input");
     }
-    block.finish().map(|()| task)
+    block.finish();
+    is_whole.then_some(task)
 }
 
-fn providers(wanted: &[String], blocks: &[Provider]) -> Read<Vec<Provider>> {
-    let mut found = Vec::<Provider>::new();
-    for reference in wanted {
-        let (name, alias) =
-            reference.split_once('.').map_or((reference.as_str(), None), |(name, alias)| (name, Some(alias)));
-        check_name(name)?;
-        if found.iter().any(|other| other.name == name) {
-            return Err(format!("names {name} twice; a task takes one configuration of each provider"));
-        }
-        found.push(match blocks.iter().rfind(|block| block.name == name && block.alias.as_deref() == alias) {
-            Some(block) => block.clone(),
-            None if alias.is_none() => Provider { name: name.into(), ..Provider::default() },
-            None => return Err(format!("names {reference}, but no terraform_provider block has that alias")),
-        });
-    }
-    Ok(found)
+pub(super) fn read_buffer(mut block: Block, inherited: Wait) -> Wait {
+    let (enabled, min, max) = (block.flag("enabled"), block.duration("min"), block.duration("max"));
+    block.finish();
+    let (min, max) = match (enabled, min) {
+        (Some(false), _) => return Wait::default(),
+        (None, None) if max.is_none() => return inherited,
+        (_, Some(min)) => (min, max),
+        // Turned on for one task while it is off for the others.
+        (_, None) if inherited.max.is_zero() => (Duration::from_secs(5), max),
+        (_, None) => (inherited.min, max.or(Some(inherited.max))),
+    };
+    // As in CTS, `max` ends the wait also if it is the shorter.
+    let max = max.unwrap_or(min * 4);
+    Wait { min: min.min(max), max }
 }

@@ -1,8 +1,10 @@
+use serde_json::json;
+
 use super::*;
 use crate::services::entry::Kind;
 
 pub fn parse(text: &str) -> Read<Config> {
-    read(Block { name: "the configuration".into(), at: Place::default(), items: syntax::parse("cts.hcl", text)? })
+    from_items(syntax::parse("cts.hcl", text)?)
 }
 
 fn task(body: &str) -> String {
@@ -79,16 +81,9 @@ fn six_cron_fields_end_in_a_year() {
 }
 
 #[test]
-fn what_is_not_supported_is_refused_by_name_with_its_line() {
+fn a_problem_is_named_with_its_line() {
     for (text, expected) in [
-        ("\nvault { address = \"x\" }".to_string(), "cts.hcl:2: vault: Vault templates"),
-        ("\n\ndriver \"terraform-cloud\" {}".into(), "cts.hcl:3: terraform-cloud: Terraform Cloud"),
-        ("high_availability {}".into(), "cts.hcl:1: high_availability:"),
-        ("consul {\nservice_registration { enabled = true } }".into(), "cts.hcl:2: service_registration:"),
-        (
-            "terraform_provider \"a\" {\np = \"{{ with secret \\\"s\\\" }}\" }".into(),
-            "cts.hcl:2: Vault templates are not supported",
-        ),
+        ("\n\ndriver \"terraform-cloud\" {}".to_string(), "cts.hcl:3: Terraform Cloud is not"),
         (task(&format!("{WEB}\nenabeld = true")), "cts.hcl:5: enabeld is not a setting that task takes"),
         (task("condition \"services\" { names = [\"a\"]\nevent = \"both\" }"), "cts.hcl:5: event is \"both\""),
         (task(&format!("{WEB}\nafter = [\"t\"]")), "cts.hcl:1: after leads back"),

@@ -10,13 +10,70 @@ use hcl_edit::visit::{self, Visit};
 use hcl_edit::visit_mut::{self, VisitMut};
 use serde_json::Value;
 
-use super::syntax::read_text;
+use super::block::Block;
+use super::syntax::{Item, read_text};
+use crate::hcl_text::{Hcl, is_identifier};
+
+/// Names that a module call has for itself.
+const RESERVED: [&str; 10] = [
+    "services",
+    "consul_kv",
+    "catalog_services",
+    "source",
+    "version",
+    "providers",
+    "count",
+    "for_each",
+    "depends_on",
+    "lifecycle",
+];
 
 /// A bound on the bytes that one value may grow to. Only loops in loops come near it.
 const MAX_SIZE: usize = 64 << 20;
 
+/// A task's `variable_files`, and then its `variables`.
+pub fn read(task: &mut Block) -> BTreeMap<String, Value> {
+    let mut variables = BTreeMap::new();
+    for file in task.list("variable_files", |_| Ok(())) {
+        let own = read_file(Path::new(&file)).map_err(|problem| format!("variable_files: {problem}"));
+        variables.extend(task.accept(own).unwrap_or_default());
+    }
+    let mut given = BTreeMap::new();
+    for Item { key, value, at } in task.merged("variables").items {
+        let value = value.to_json();
+        let value = value.as_str().and_then(literal).unwrap_or(value);
+        if variables.get(&key).is_some_and(|from_file| *from_file != value) {
+            task.warn_at(&at, format!("{key} is in variable_files too. This value counts, where CTS takes the file's"));
+        }
+        given.insert(key, value);
+    }
+    variables.extend(given);
+    for name in variables.keys() {
+        if !is_identifier(name) || RESERVED.contains(&name.as_str()) || name.starts_with("sluice_") {
+            task.problem(format!("{name:?} cannot be the name of a task's variable; rename it"));
+        }
+    }
+    variables
+}
+
+/// What `text` is as HCL, if that is a constant. A word, a sum such as `2024-01-02`, and `1.10` stay text.
+fn literal(text: &str) -> Option<Value> {
+    if text.trim_start().starts_with(['"', '[', '{', '<']) {
+        return parse("", &format!("value = {text}\n")).ok().filter(|all| all.len() == 1)?.remove("value");
+    }
+    serde_json::from_str::<Value>(text).ok().filter(|value| *value.to_string() == *text)
+}
+
+/// What to write in `variables` to get `value`.
+pub fn spelling(value: Value) -> Value {
+    match value.as_str() {
+        Some(text) if literal(text).is_some() => Hcl::text(text).write(0).into(),
+        _ => value,
+    }
+}
+
 /// A `.tfvars` file, or its JSON form.
-pub fn read_file(path: &Path) -> Result<BTreeMap<String, Value>, String> {
+fn read_file(path: &Path) -> Result<BTreeMap<String, Value>, String> {
     parse(&path.display().to_string(), &read_text(path)?)
 }
 
@@ -139,6 +196,12 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn any_text_can_be_spelt(text in r#"[\[\]{}"=$%1a\\ \n]{0,8}|true|null"#) {
+            let spelt = spelling(text.clone().into());
+            prop_assert_eq!(spelt.as_str().and_then(literal).unwrap_or(spelt), json!(text));
+        }
 
         #[test]
         fn any_sum_gives_a_number_or_an_error(

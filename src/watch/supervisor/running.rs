@@ -148,6 +148,9 @@ impl Supervisor {
                 "a change to port, api, tls, log_level, id, max_concurrent_tasks or max_connections takes effect at the next start"
             );
         }
+        for warning in new.warnings.iter().filter(|warning| !old.warnings.contains(warning)) {
+            tracing::warn!("{warning}");
+        }
         (self.config, self.is_newly_read) = (new, true);
         Ok(())
     }

@@ -52,7 +52,8 @@ impl Folder {
         let program = locate(&task.driver).await?;
         let path = fs::create_dir_all(path).and_then(|()| path.canonicalize()).map_err(Error::file(path))?;
         create_private_folder(&path.join("work"))?;
-        let (source, templates) = (module_source(&task.module, &path)?, template_values(task, client).await?);
+        let source = local_module(&task.module)?.map_or(task.module.clone(), |found| root::relative(&path, &found));
+        let templates = template_values(task, client).await?;
         let root = root::generate(task, &task.driver.backend, &source, &templates);
         let mut environment = consul_environment(client);
         let consuls =
@@ -124,12 +125,12 @@ fn consul_environment(client: &Client) -> BTreeMap<String, String> {
     consul::SETTINGS.iter().filter_map(inherited).collect()
 }
 
-/// As in CTS, a local path counts from the watcher's working folder.
-fn module_source(module: &str, folder: &Path) -> Result<String, Error> {
+/// The module's folder, if its address is a path. As in CTS, that counts from the watcher's working folder.
+pub fn local_module(module: &str) -> Result<Option<PathBuf>, Error> {
     match Path::new(module).canonicalize() {
-        Ok(found) if found.is_dir() => Ok(root::relative(folder, &found)),
+        Ok(found) if found.is_dir() => Ok(Some(found)),
         _ if module.starts_with('.') || Path::new(module).is_absolute() => Err(Error::NoModule(module.into())),
-        _ => Ok(module.into()),
+        _ => Ok(None),
     }
 }
 

@@ -7,7 +7,7 @@ mod program;
 mod root;
 mod turn;
 
-pub use folder::{Folder, create_private_folder};
+pub use folder::{Folder, create_private_folder, local_module};
 pub use output::{Changes, Output};
 pub use process::Leash;
 pub use program::locate;
