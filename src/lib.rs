@@ -7,6 +7,7 @@ pub mod azure;
 pub mod catalog;
 pub mod consul;
 mod hcl_text;
+pub mod http;
 pub mod journal;
 mod locked;
 pub mod plugin;

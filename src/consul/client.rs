@@ -13,7 +13,8 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
 use url::Url;
 
-use super::connection::{connect, token};
+use super::connection::token;
+use crate::http::connect;
 use crate::locked::Locked;
 use crate::settings::Settings;
 use crate::text::with_causes;
