@@ -9,6 +9,28 @@ use url::Url;
 
 use crate::settings::Settings;
 
+/// How connections are made and kept.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Transport {
+    /// For TCP and TLS together.
+    pub connect_timeout: Duration,
+    pub keep_alive: Duration,
+    pub idle_timeout: Option<Duration>,
+    pub most_idle: usize,
+}
+
+impl Default for Transport {
+    fn default() -> Self {
+        let seconds = Duration::from_secs;
+        Self {
+            connect_timeout: seconds(10),
+            keep_alive: seconds(15),
+            idle_timeout: Some(seconds(90)),
+            most_idle: usize::MAX,
+        }
+    }
+}
+
 /// Sends the name in the certificate to wherever the server's own name leads at the time.
 struct Alias(String);
 
@@ -20,11 +42,16 @@ impl Resolve for Alias {
 }
 
 /// A builder for a client that reaches the server, and the server's URL.
-pub fn connect(settings: &Settings) -> Result<(reqwest::ClientBuilder, Url), Box<dyn std::error::Error>> {
+pub fn connect(
+    settings: &Settings,
+    transport: &Transport,
+) -> Result<(reqwest::ClientBuilder, Url), Box<dyn std::error::Error>> {
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
-        .connect_timeout(Duration::from_secs(10))
-        .tcp_keepalive(Duration::from_secs(15));
+        .connect_timeout(transport.connect_timeout)
+        .tcp_keepalive(transport.keep_alive)
+        .pool_idle_timeout(transport.idle_timeout)
+        .pool_max_idle_per_host(transport.most_idle);
     let scheme = settings.text("scheme").unwrap_or(if settings.flag("ssl")? == Some(true) { "https" } else { "http" });
     let address = match settings.text("address").unwrap_or("127.0.0.1:8500") {
         #[cfg(unix)]

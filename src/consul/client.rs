@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::connection::token;
-use crate::http::connect;
+use crate::http::{Transport, connect};
 use crate::locked::Locked;
 use crate::settings::Settings;
 use crate::text::with_causes;
@@ -63,6 +63,7 @@ pub struct Client {
     http: reqwest::Client,
     pub(super) base: Url,
     settings: Arc<Settings>,
+    transport: Transport,
     slots: Arc<Semaphore>,
     /// While someone holds it, all requests keep to it.
     budget: Arc<Mutex<Weak<RateLimiter>>>,
@@ -93,12 +94,17 @@ impl Reply {
 
 impl Client {
     pub fn new(settings: Settings) -> Result<Self, Error> {
-        let (http, base) = pool(&settings, ClientBuilder::http1_only)?;
+        Self::with_transport(settings, Transport::default())
+    }
+
+    pub fn with_transport(settings: Settings, transport: Transport) -> Result<Self, Error> {
+        let (http, base) = pool(&settings, &transport, ClientBuilder::http1_only)?;
         let slots = Arc::new(Semaphore::new(PARALLEL_REQUESTS));
         Ok(Self {
             http,
             base,
             settings: settings.into(),
+            transport,
             slots,
             budget: Arc::default(),
             local_datacenter: Arc::default(),
@@ -114,9 +120,11 @@ impl Client {
         &self.settings
     }
 
-    /// This client with connections of its own.
+    /// This client with connections of its own, which are kept whatever the transport says: queries share them.
     pub(super) fn apart(&self, protocol: fn(ClientBuilder) -> ClientBuilder) -> Result<Self, Error> {
-        Ok(Self { http: pool(&self.settings, protocol)?.0, ..self.clone() })
+        let Transport { connect_timeout, keep_alive, .. } = self.transport;
+        let transport = Transport { connect_timeout, keep_alive, ..Transport::default() };
+        Ok(Self { http: pool(&self.settings, &transport, protocol)?.0, ..self.clone() })
     }
 
     /// Keeps the client under 200 requests in any second, until the last result is dropped.
@@ -213,7 +221,11 @@ impl Client {
     }
 }
 
-fn pool(settings: &Settings, protocol: fn(ClientBuilder) -> ClientBuilder) -> Result<(reqwest::Client, Url), Error> {
-    let (builder, base) = connect(settings).map_err(|error| Error::Settings(with_causes(&*error)))?;
+fn pool(
+    settings: &Settings,
+    transport: &Transport,
+    protocol: fn(ClientBuilder) -> ClientBuilder,
+) -> Result<(reqwest::Client, Url), Error> {
+    let (builder, base) = connect(settings, transport).map_err(|error| Error::Settings(with_causes(&*error)))?;
     Ok((protocol(builder).build().map_err(|error| Error::Settings(with_causes(&error)))?, base))
 }

@@ -28,7 +28,8 @@ pub struct Signals {
 }
 
 fn store(config: &Config) -> Result<Store, Error> {
-    let client = Client::new(config.consul.clone()).map_err(|error| Error::Config(format!("consul: {error}")))?;
+    let client = Client::with_transport(config.consul.clone(), config.transport)
+        .map_err(|error| Error::Config(format!("consul: {error}")))?;
     Ok(Store { client: client.frugal(), kv_path: config.kv_path.clone() })
 }
 

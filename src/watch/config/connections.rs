@@ -1,9 +1,12 @@
 //! The blocks that say how to reach other servers.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::block::Block;
 use crate::consul;
+use crate::http::Transport;
 use crate::settings::{self, Settings};
 
 pub fn read_consul(block: &mut Block) -> Settings {
@@ -36,4 +39,22 @@ fn read_tls(mut block: Block) -> Value {
     given["ssl_verify"] = json!(verifies);
     block.finish();
     given
+}
+
+/// As in Go, a zero turns a limit off or asks for the default.
+pub fn read_transport(mut block: Block) -> Transport {
+    let usual = Transport::default();
+    let mut duration = |name| block.duration(name).filter(|duration| !duration.is_zero());
+    let (dial, handshake) = (duration("dial_timeout"), duration("tls_handshake_timeout"));
+    let keep_alive = duration("dial_keep_alive").unwrap_or(usual.keep_alive).max(Duration::from_secs(1));
+    let idle_timeout = block.duration("idle_conn_timeout").or(usual.idle_timeout).filter(|timeout| !timeout.is_zero());
+    let limits = ["max_idle_conns", "max_idle_conns_per_host"].map(|name| block.number::<i64>(name));
+    let limit = limits.into_iter().flatten().filter(|limit| *limit != 0).min();
+    let most_idle = match block.flag("disable_keep_alives") {
+        Some(true) => 0,
+        _ => limit.map_or(usual.most_idle, |limit| limit.try_into().unwrap_or(0)),
+    };
+    block.finish();
+    let connect_timeout = dial.unwrap_or(usual.connect_timeout) + handshake.unwrap_or_default();
+    Transport { connect_timeout, keep_alive, idle_timeout, most_idle }
 }

@@ -29,6 +29,7 @@ pub use together::check_together;
 use tracing::Level;
 
 use crate::consul;
+use crate::http::Transport;
 use crate::services::quiescence::Wait;
 use crate::settings::Settings;
 
@@ -40,6 +41,7 @@ pub struct Config {
     pub working_dir: PathBuf,
     pub max_concurrent_tasks: usize,
     pub consul: Settings,
+    pub transport: Transport,
     /// The most connections that blocking queries on services may hold.
     pub max_connections: usize,
     /// Where in KV Terraform's state and the locks are.
@@ -119,6 +121,7 @@ fn read(mut top: Block) -> Config {
         max_concurrent_tasks: top.parsed("max_concurrent_tasks", at_least_one).map_or(4, usize::from),
         working_dir,
         consul: connections::read_consul(&mut consul),
+        transport: connections::read_transport(consul.merged("transport")),
         max_connections: consul.number("max_connections").unwrap_or(consul::DEFAULT_CONNECTIONS),
         kv_path: kv_path.trim_end_matches('/').into(),
         driver: shared.driver.clone(),
