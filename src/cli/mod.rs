@@ -3,6 +3,7 @@
 mod docs;
 mod jobs;
 mod journal;
+mod log;
 mod migrate;
 mod output;
 mod publish;

@@ -4,7 +4,6 @@ use std::path::PathBuf;
 
 use sluice::watch::{self, Command, Signals, config};
 use tokio::sync::mpsc;
-use tracing_subscriber::prelude::*;
 
 use super::output::Outcome;
 
@@ -43,10 +42,7 @@ pub async fn run(options: Options) -> Outcome {
         }
         return super::print(&String::from_iter(config.tasks.iter().map(|task| format!("{task}\n"))));
     }
-    let filter = tracing_subscriber::filter::Targets::new().with_target("sluice", config.log_level);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
-    let lines = if options.log_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    let _log = super::log::start(&config, options.log_json)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
     let (signals, commands) = (Signals::default(), mpsc::channel(16));

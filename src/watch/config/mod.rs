@@ -6,6 +6,7 @@ mod condition;
 mod connections;
 mod driver;
 mod loose;
+mod presence;
 mod provider;
 mod representation;
 mod syntax;
@@ -21,6 +22,7 @@ pub use api::{Api, Tls};
 use block::{Block, Read};
 pub use condition::{Condition, Keys, ServiceList, Services};
 pub use driver::{Backend, Driver};
+pub use presence::Syslog;
 pub use provider::{Provider, Source, TEMPLATE};
 pub use representation::{definition_in, without_credentials};
 use syntax::{Item, read_text};
@@ -37,6 +39,7 @@ pub struct Config {
     /// Names this watcher in Consul's list of sessions.
     pub id: String,
     pub log_level: Level,
+    pub syslog: Option<Syslog>,
     pub api: Api,
     pub working_dir: PathBuf,
     pub max_concurrent_tasks: usize,
@@ -117,6 +120,7 @@ fn read(mut top: Block) -> Config {
     let config = Config {
         id: top.text("id").unwrap_or_else(|| "sluice watch".into()),
         log_level: top.parsed("log_level", level).unwrap_or(Level::INFO),
+        syslog: presence::read_syslog(top.merged("syslog")),
         api: api::read(&mut top, &working_dir),
         max_concurrent_tasks: top.parsed("max_concurrent_tasks", at_least_one).map_or(4, usize::from),
         working_dir,

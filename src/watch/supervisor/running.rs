@@ -141,6 +141,7 @@ impl Supervisor {
             (
                 config.api.clone(),
                 config.log_level,
+                format!("{:?}", config.syslog),
                 config.max_concurrent_tasks,
                 config.max_connections,
                 config.id.clone(),
@@ -148,7 +149,7 @@ impl Supervisor {
         };
         if at_start(&new) != at_start(old) {
             tracing::warn!(
-                "a change to port, api, tls, log_level, id, max_concurrent_tasks or max_connections takes effect at the next start"
+                "a change to port, api, tls, log_level, syslog, id, max_concurrent_tasks or max_connections takes effect at the next start"
             );
         }
         for warning in new.warnings.iter().filter(|warning| !old.warnings.contains(warning)) {
