@@ -1,5 +1,6 @@
 //! Consul's HTTP API: the catalog, blocking queries, the KV store and sessions.
 
+mod agent;
 mod blocking;
 mod catalog;
 mod client;

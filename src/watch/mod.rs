@@ -8,6 +8,7 @@ pub mod config;
 mod context;
 mod error;
 mod feed;
+mod registration;
 mod report;
 mod start;
 mod store;

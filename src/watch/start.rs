@@ -11,6 +11,7 @@ use super::config::{self, Config, Files};
 use super::context::{Context, Handle};
 use super::error::Error;
 use super::feed::Feed;
+use super::registration::OwnService;
 use super::store::{Locks, Store};
 use super::supervisor::{Command, Commands, Roster, Supervisor};
 use super::{api, task, terraform};
@@ -66,12 +67,19 @@ pub async fn run(
     let context = context(&config, follows, &signals)?;
     let locks = Locks::new(context.store.clone(), &config.id, &config.working_dir);
     let context = Arc::new(Context { locks: Some(locks.clone()), ..context });
-    let _server =
+    let server =
         if follows { Some(api::serve(&config.api, context.clone(), Commands(commands.0)).await?) } else { None };
+    let service = config.registration.as_ref().zip(server.as_ref()).map(|(settings, (_, address))| {
+        OwnService::new(&context.store.client, settings, *address, config.api.tls.is_some())
+    });
+    let registered = service.clone().map(|service| AbortOnDropHandle::new(tokio::spawn(service.keep())));
     let session = AbortOnDropHandle::new(tokio::spawn(locks.clone().keep()));
     let outcome = Supervisor::new(context, files, config).run(commands.1, signals.shutdown).await;
-    drop(session);
+    drop((session, registered));
     locks.close().await;
+    if let Some(service) = service {
+        service.withdraw().await;
+    }
     outcome
 }
 

@@ -26,7 +26,7 @@ pub async fn serve(
     api: &Api,
     context: Arc<Context>,
     commands: Commands,
-) -> Result<JoinSet<std::io::Result<()>>, Error> {
+) -> Result<(JoinSet<std::io::Result<()>>, SocketAddr), Error> {
     let failed = |cause: String| Error::Listen { address: api.address.to_string(), cause };
     let acceptor = api.tls.as_ref().map(acceptor).transpose().map_err(|error| failed(format!("tls: {error}")))?;
     let tcp = TcpListener::bind(api.address).await.map_err(|error| failed(format!("{error}; set another `port`")))?;
@@ -39,7 +39,8 @@ pub async fn serve(
         ),
     }
     let scheme = if acceptor.is_some() { "https" } else { "http" };
-    tracing::info!("the status API is at {scheme}://{}", tcp.local_addr().unwrap_or(api.address));
+    let address = tcp.local_addr().unwrap_or(api.address);
+    tracing::info!("the status API is at {scheme}://{address}");
     let routes = routes(Server {
         is_trusted: api.allow_writes || api.tls.as_ref().is_some_and(|tls| !tls.client_authorities.is_empty()),
         ..server
@@ -50,7 +51,7 @@ pub async fn serve(
         }
         None => servers.spawn(axum::serve(tcp, routes).into_future()),
     };
-    Ok(servers)
+    Ok((servers, address))
 }
 
 #[cfg(unix)]

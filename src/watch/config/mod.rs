@@ -22,7 +22,7 @@ pub use api::{Api, Tls};
 use block::{Block, Read};
 pub use condition::{Condition, Keys, ServiceList, Services};
 pub use driver::{Backend, Driver};
-pub use presence::Syslog;
+pub use presence::{Registration, Syslog};
 pub use provider::{Provider, Source, TEMPLATE};
 pub use representation::{definition_in, without_credentials};
 use syntax::{Item, read_text};
@@ -40,6 +40,7 @@ pub struct Config {
     pub id: String,
     pub log_level: Level,
     pub syslog: Option<Syslog>,
+    pub registration: Option<Registration>,
     pub api: Api,
     pub working_dir: PathBuf,
     pub max_concurrent_tasks: usize,
@@ -117,8 +118,10 @@ fn read(mut top: Block) -> Config {
     }
     let at_least_one =
         |text: &str| loose::number::<u16>(text).ok().filter(|limit| *limit > 0).ok_or("must be 1 or more".into());
+    let id = top.text("id");
     let config = Config {
-        id: top.text("id").unwrap_or_else(|| "sluice watch".into()),
+        registration: presence::read_registration(&mut consul, id.clone()),
+        id: id.unwrap_or_else(|| "sluice watch".into()),
         log_level: top.parsed("log_level", level).unwrap_or(Level::INFO),
         syslog: presence::read_syslog(top.merged("syslog")),
         api: api::read(&mut top, &working_dir),

@@ -145,11 +145,12 @@ impl Supervisor {
                 config.max_concurrent_tasks,
                 config.max_connections,
                 config.id.clone(),
+                config.registration.clone(),
             )
         };
         if at_start(&new) != at_start(old) {
             tracing::warn!(
-                "a change to port, api, tls, log_level, syslog, id, max_concurrent_tasks or max_connections takes effect at the next start"
+                "a change to port, api, tls, log_level, syslog, id, service_registration, max_concurrent_tasks or max_connections takes effect at the next start"
             );
         }
         for warning in new.warnings.iter().filter(|warning| !old.warnings.contains(warning)) {
