@@ -22,6 +22,8 @@ pub struct Driver {
     pub log: bool,
     pub persist_log: bool,
     pub backend: Backend,
+    /// Where release 0.1.0 kept the states, if that is another place.
+    pub former_backend: Option<Backend>,
     pub required_providers: BTreeMap<String, Value>,
 }
 
@@ -38,17 +40,15 @@ pub fn read(top: &mut Block, kv_path: &str) -> (Driver, Option<String>) {
         });
     }
     let mut block = top.joined("driver \"terraform\"", own);
-    let mut backend = read_backend(&mut block);
-    if let ("consul", Value::Object(settings)) = (backend.0.as_str(), &mut backend.1) {
-        settings.entry("path").or_insert(format!("{}/terraform", kv_path.trim_end_matches('/')).into());
-        settings.entry("gzip").or_insert(true.into());
-    }
+    let (given, deeper) = (read_backend(&mut block), format!("{}/terraform", kv_path.trim_end_matches('/')));
+    let backend = with_defaults(given.clone(), if kv_path.ends_with("terraform") { kv_path } else { &deeper });
     let required = block.merged("required_providers").items;
     let driver = Driver {
         path: block.text("path").map(PathBuf::from),
         version: block.parsed("version", exact_version),
         log: block.flag("log").unwrap_or(false),
         persist_log: block.flag("persist_log").unwrap_or(false),
+        former_backend: Some(with_defaults(given, &deeper)).filter(|former| *former != backend),
         backend,
         required_providers: required.into_iter().map(|item| (item.key, one(item.value.to_json()))).collect(),
     };
@@ -59,6 +59,14 @@ pub fn read(top: &mut Block, kv_path: &str) -> (Driver, Option<String>) {
     let working_dir = block.text("working_dir");
     block.finish();
     (driver, working_dir)
+}
+
+fn with_defaults(mut backend: Backend, path: &str) -> Backend {
+    if let ("consul", Value::Object(settings)) = (backend.0.as_str(), &mut backend.1) {
+        settings.entry("path").or_insert(path.into());
+        settings.entry("gzip").or_insert(true.into());
+    }
+    backend
 }
 
 /// The type that is named last, with the settings of all blocks of that type.

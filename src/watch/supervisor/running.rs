@@ -276,5 +276,5 @@ impl Supervisor {
 fn local_states(working_dir: &Path) -> BTreeSet<String> {
     let list = |folder: &Path| std::fs::read_dir(folder).into_iter().flatten().flatten();
     let states = list(working_dir).flat_map(|folder| list(&folder.path().join(LOCAL_STATES)));
-    states.filter_map(|state| Some(state.file_name().to_str()?.split('.').next()?.to_string())).collect()
+    states.filter_map(|state| Some(terraform::owner(state.file_name().to_str()?).to_string())).collect()
 }

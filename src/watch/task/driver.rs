@@ -341,7 +341,7 @@ async fn look(
     if !is_prepared || brief.needs_remains {
         let mut turn = folder.turn(&task.stored_as, leash).await?;
         if !is_prepared {
-            turn.init(&task.driver.backend).await?;
+            turn.init_with_states(&task.driver.backend).await?;
         }
         if brief.needs_remains {
             let progress = &remains.insert(survey::remains(context, task, &turn).await?).progress;

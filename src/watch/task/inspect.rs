@@ -32,7 +32,7 @@ pub async fn inspect(context: &Context, task: &Arc<Task>, control: &Control) -> 
     let folder = Folder::open(task, &context.store.client, scratch.path()).await?;
     let remains = {
         let mut turn = folder.turn(&task.stored_as, &leash).await?;
-        turn.init(&turn.backend_elsewhere()).await?;
+        turn.init_with_states(&turn.backend_elsewhere()).await?;
         survey::remains(context, task, &turn).await?
     };
     let (existing, progress, mut memory) = (remains.workspaces.clone(), remains.progress.clone(), Memory::new(remains));

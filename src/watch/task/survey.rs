@@ -13,15 +13,13 @@ use crate::watch::context::Context;
 use crate::watch::error::Error;
 use crate::watch::feed::{Feed, condition_value};
 use crate::watch::store::{APPLIED, Ledger, RELEASED, Store};
-use crate::watch::terraform::{Folder, State, Turn};
+use crate::watch::terraform::{Folder, State, Turn, owner};
 
 /// `turn` is on the task's own state, in a folder that is initialised.
 pub async fn remains(context: &Context, task: &Task, turn: &Turn<'_>) -> Result<Remains, Error> {
     let mut workspaces = turn.workspaces().await?;
-    // An element's workspace is named `TASK.…`.
-    let owner = |workspace: &str| workspace.split('.').next().unwrap_or_default().to_string();
     if task.driver.backend.0 != "local" {
-        context.states.send_replace(workspaces.iter().map(|workspace| owner(workspace)).collect());
+        context.states.send_replace(workspaces.iter().map(|workspace| owner(workspace).into()).collect());
     }
     workspaces.retain(|workspace| owner(workspace) == task.stored_as);
     let had_state = workspaces.contains(&task.stored_as);

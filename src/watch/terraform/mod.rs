@@ -12,4 +12,4 @@ pub use output::{Changes, Output};
 pub use process::Leash;
 pub use program::locate;
 pub use root::{LOCAL_STATES, WITNESS};
-pub use turn::{State, Turn};
+pub use turn::{State, Turn, owner};

@@ -15,7 +15,7 @@ use super::output::Output;
 use super::process::{Leash, Log};
 use super::root::{self, LOCAL_STATES, WITNESS};
 use crate::release::mirror;
-use crate::watch::config::Isolation;
+use crate::watch::config::{Backend, Isolation};
 use crate::watch::error::Error;
 
 /// What the task's own state holds.
@@ -34,6 +34,11 @@ pub struct Turn<'a> {
     log: Log,
     /// All that its commands have said.
     pub output: Output,
+}
+
+/// The name that a workspace's task is stored under. An element's workspace is named `TASK.…`.
+pub fn owner(workspace: &str) -> &str {
+    workspace.split('.').next().unwrap_or_default()
 }
 
 impl Folder {
@@ -81,8 +86,21 @@ impl Turn<'_> {
         Ok(self.run_in(&self.workspace.clone(), arguments, &[]).await?.1)
     }
 
+    /// [`Self::init`] with `backend`, unless the task has states where release 0.1.0 put them.
+    pub async fn init_with_states(&mut self, backend: &Backend) -> Result<(), Error> {
+        let task = &self.folder.task;
+        if let Some(former) = &task.driver.former_backend {
+            self.init(former).await?;
+            if self.workspaces().await?.iter().any(|workspace| owner(workspace) == task.stored_as) {
+                tracing::info!(task = task.name, "its state stays under {}", former.1["path"]);
+                return Ok(());
+            }
+        }
+        self.init(backend).await
+    }
+
     /// Writes the root module, and installs its providers and modules.
-    pub async fn init(&mut self, backend: &(String, Value)) -> Result<(), Error> {
+    pub async fn init(&mut self, backend: &Backend) -> Result<(), Error> {
         static CONFLICT: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"locked\s+provider\s+(\S+)\s+(\S+)\s+does\s+not\s+match").expect("the pattern is valid")
         });
@@ -128,7 +146,7 @@ impl Turn<'_> {
     }
 
     /// The backend's settings for a folder that is not the task's own.
-    pub fn backend_elsewhere(&self) -> (String, Value) {
+    pub fn backend_elsewhere(&self) -> Backend {
         let (task, mut backend) = (&self.folder.task, self.folder.task.driver.backend.clone());
         if backend.0 == "local" {
             let states = task.folder.join(backend.1["workspace_dir"].as_str().unwrap_or(LOCAL_STATES));
