@@ -15,9 +15,8 @@ pub async fn condition_value(client: &Client, task: &Task) -> Result<(Value, Str
         Condition::ConsulKv(keys) => read_keys(client, keys).await?,
         _ => Value::Null,
     };
-    // As in CTS: a service's tags, and the value of a key that the module is not given, do not count.
-    let by_value = matches!(task.condition, Condition::ConsulKv(_)) && task.condition_is_input;
-    let trigger = if by_value {
+    // As in CTS, a service's tags do not count.
+    let trigger = if matches!(task.condition, Condition::ConsulKv(_)) {
         value.to_string()
     } else {
         format!("{:?}", value.as_object().map(|map| Vec::from_iter(map.keys())))
