@@ -18,7 +18,7 @@ pub enum Error {
     Consul { step: &'static str, cause: consul::Error },
     #[error(transparent)]
     Catalog(#[from] catalog::Error),
-    #[error("{}", .cause.about(.name))]
+    #[error("{}{}", .cause.about(.name), rule_for(.cause))]
     Journal { name: String, cause: journal::Error },
     #[error(
         "{cause}; or, to go on from what is there, run `terraform state rm terraform_data.sluice_journal` in {folder}"
@@ -61,6 +61,18 @@ pub enum Interruption {
     LockLost,
     #[error("the watcher got a second signal")]
     Signal,
+}
+
+/// A token that was made for CTS may not write journals.
+fn rule_for(cause: &journal::Error) -> &'static str {
+    match cause {
+        journal::Error::Consul(consul::Error::Answered { status: 403, message, .. })
+            if !message.contains("ACL not found") =>
+        {
+            r#". For a task's journal, add the rule `key_prefix "sluice/journals/task." { policy = "write" }`"#
+        }
+        _ => "",
+    }
 }
 
 impl Error {
