@@ -41,7 +41,7 @@ pub fn read(top: &mut Block, kv_path: &str) -> (Driver, Option<String>) {
     }
     let mut block = top.joined("driver \"terraform\"", own);
     let (given, deeper) = (read_backend(&mut block), format!("{}/terraform", kv_path.trim_end_matches('/')));
-    let backend = with_defaults(given.clone(), if kv_path.ends_with("terraform") { kv_path } else { &deeper });
+    let backend = with_defaults(given.clone(), if kv_path.ends_with("/terraform") { kv_path } else { &deeper });
     let required = block.merged("required_providers").items;
     let driver = Driver {
         path: block.text("path").map(PathBuf::from),
