@@ -35,23 +35,33 @@ pub enum Hint {
     Everything(Instant),
 }
 
-pub struct Hints(broadcast::Receiver<Hint>);
+/// Of one follower or several.
+pub struct Hints(Vec<broadcast::Receiver<Hint>>);
+
+impl FromIterator<Self> for Hints {
+    fn from_iter<T: IntoIterator<Item = Self>>(all: T) -> Self {
+        Self(all.into_iter().flat_map(|hints| hints.0).collect())
+    }
+}
 
 impl Hints {
     /// The next hint, and all that have come with it. Nothing is lost if this is cancelled.
     pub async fn next(&mut self) -> Vec<Hint> {
-        let mut hints = vec![match self.0.recv().await {
+        let firsts = self.0.iter_mut().map(|receiver| Box::pin(receiver.recv()));
+        let first = futures::future::select_all(firsts).await.0;
+        let mut hints = vec![match first {
             Ok(hint) => hint,
             Err(broadcast::error::RecvError::Lagged(_)) => Hint::Everything(Instant::now()),
             Err(broadcast::error::RecvError::Closed) => std::future::pending().await,
         }];
-        loop {
-            hints.push(match self.0.try_recv() {
-                Ok(hint) => hint,
-                Err(broadcast::error::TryRecvError::Lagged(_)) => Hint::Everything(Instant::now()),
-                Err(_) => return hints,
-            });
+        for receiver in &mut self.0 {
+            hints.extend(std::iter::from_fn(|| match receiver.try_recv() {
+                Ok(hint) => Some(hint),
+                Err(broadcast::error::TryRecvError::Lagged(_)) => Some(Hint::Everything(Instant::now())),
+                Err(_) => None,
+            }));
         }
+        hints
     }
 }
 
@@ -126,7 +136,7 @@ impl Follower {
     }
 
     pub fn hints(&self) -> Hints {
-        Hints(self.queries.hints.subscribe())
+        Hints(vec![self.queries.hints.subscribe()])
     }
 
     /// The time from which every service that comes or goes gives a hint.

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::cluster::Catalog;
 use super::error::Error;
-use super::follower::{Follower, Hint, Hints, Interest};
+use super::follower::{Hint, Hints, Interest};
 use super::reading::Reading;
-use super::shelf::Shelf;
-use crate::consul::{Resource, Scope, is_addressable};
+use super::site::Site;
+use crate::consul::{Scope, is_addressable};
 use crate::services::departure::{Absence, Fate};
 use crate::services::instance::Instance;
 use crate::services::observation::{Listing, Observation};
@@ -25,7 +26,8 @@ pub type Replaced = BTreeMap<String, Arc<[Arc<Instance>]>>;
 
 pub struct Lookout {
     catalog: Arc<Catalog>,
-    shelf: Arc<Shelf>,
+    /// By the selector's own words for each.
+    sites: BTreeMap<Scope, Site>,
     pub selector: Selector,
     pub seen: Observation,
     /// A line on each service that cannot be seen whole.
@@ -39,16 +41,16 @@ pub struct Lookout {
     replaced: Replaced,
     /// Services that a pattern matched and that have no instance.
     emptied: BTreeSet<String>,
-    follower: Option<Arc<Follower>>,
     interests: BTreeMap<String, Vec<Interest>>,
 }
 
 impl Lookout {
     /// It has seen nothing until [`Self::refresh`].
     pub fn new(catalog: &Arc<Catalog>, selector: &Selector) -> Self {
+        let scopes = selector.parts.iter().map(|part| &part.scope).chain([&selector.scope]);
         Self {
             catalog: catalog.clone(),
-            shelf: catalog.shelf(&selector.scope),
+            sites: scopes.map(|scope| (scope.clone(), Site::new(catalog.shelf(scope)))).collect(),
             selector: selector.clone(),
             seen: Observation::default(),
             warnings: BTreeMap::new(),
@@ -57,14 +59,14 @@ impl Lookout {
             trouble: None,
             replaced: Replaced::new(),
             emptied: BTreeSet::new(),
-            follower: None,
             interests: BTreeMap::new(),
         }
     }
 
     /// From the next refresh on, each change to a selected service gives a hint. Pass them to [`Self::note`].
     pub fn follow(&mut self) -> Hints {
-        let hints = self.follower.insert(self.catalog.follower(&self.selector.scope)).hints();
+        let follow = |(scope, site): (&Scope, &mut Site)| site.follower.insert(self.catalog.follower(scope)).hints();
+        let hints = self.sites.iter_mut().map(follow).collect();
         self.all_due = Some(Instant::now());
         hints
     }
@@ -101,7 +103,7 @@ impl Lookout {
     /// no other from being read.
     pub async fn refresh(&mut self) -> Result<(), Error> {
         if let Some(since) = self.trouble {
-            self.shelf.list(since).await?;
+            try_join_all(self.sites.values().map(|site| site.shelf.list(since))).await?;
             self.trouble = None;
         }
         if let Some(since) = self.all_due {
@@ -111,16 +113,16 @@ impl Lookout {
         // New services first: they are the ones that may be gone in a moment.
         let mut due = Vec::from_iter(self.due.clone());
         due.sort_by_key(|(service, _)| self.seen.services.contains_key(service));
-        let (shelf, selector) = (self.shelf.clone(), self.selector.clone());
+        let (sites, selector) = (self.sites.clone(), self.selector.clone());
         let reads = stream::iter(due).map(|(service, (name, since))| {
-            let (shelf, selector) = (&shelf, &selector);
-            async move { (read(shelf, selector, &name, since).await, service, name) }
+            let (sites, selector) = (&sites, &selector);
+            async move { (read(sites, selector, &name, since).await, service, name) }
         });
         let mut reads = reads.buffer_unordered(PARALLEL);
         let mut hidden = Ok(());
         while let Some((read, service, name)) = reads.next().await {
             match read {
-                Ok((listing, reading)) => self.take_in(service, &name, listing, &reading),
+                Ok(found) => self.take_in(service, &name, found),
                 Err(error @ Error::Unreadable(_)) => {
                     self.due.insert(service, (name, Instant::now()));
                     hidden = Err(error);
@@ -132,37 +134,42 @@ impl Lookout {
     }
 
     async fn want_all(&mut self, now: Instant) -> Result<(), Error> {
-        let since = match &self.follower {
-            Some(follower) => follower.started().await?.max(now),
-            None => self.shelf.unchanged_since(now).await?,
-        };
-        let (datacenter, list) =
-            tokio::try_join!(self.shelf.client.datacenter(&self.shelf.scope), self.shelf.list(since))?;
-        self.seen.scope = Scope { datacenter: Some(datacenter), ..self.shelf.scope.clone() };
-        self.seen.index = list.index;
+        let (mut since, mut listed) = (None, None);
+        for (scope, site) in &mut self.sites {
+            let (list, own_since) = site.survey(now).await?;
+            since = since.max(Some(own_since));
+            if *scope == self.selector.scope {
+                (self.seen.scope, self.seen.index, listed) = (site.scope.clone(), list.index, Some(list));
+            }
+        }
         let names = match &self.selector.names {
             Names::Listed(names) => names.clone(),
-            Names::Matching(_) => list.value.iter().chain(self.seen.services.keys()).cloned().collect(),
+            Names::Matching(_) => {
+                listed.iter().flat_map(|list| &list.value).chain(self.seen.services.keys()).cloned().collect()
+            }
         };
-        names.iter().for_each(|name| self.want(name, since));
+        names.iter().for_each(|name| self.want(name, since.unwrap_or(now)));
         Ok(())
     }
 
-    fn take_in(&mut self, service: String, name: &str, listing: Listing, reading: &Reading) {
+    fn take_in(&mut self, service: String, name: &str, found: Vec<Found<'_>>) {
         self.due.remove(&service);
-        if reading.cut_by_acls {
+        if found.iter().any(|one| one.reading.cut_by_acls) {
             self.warnings.insert(service.clone(), format!("ACLs hide some instances of {name:?} from this token."));
         } else {
             self.warnings.remove(&service);
         }
-        if let Some(follower) = &self.follower {
-            self.interests.insert(service.clone(), follower.follow(name, reading));
-        }
-        if reading.instances.is_empty() && matches!(self.selector.names, Names::Matching(_)) {
+        let interests = found.iter().filter_map(|one| Some(one.site.follower.as_ref()?.follow(name, &one.reading)));
+        self.interests.insert(service.clone(), interests.flatten().collect());
+        if found.iter().all(|one| one.reading.instances.is_empty()) && matches!(self.selector.names, Names::Matching(_))
+        {
             self.emptied.insert(service.clone());
         } else {
             self.emptied.remove(&service);
         }
+        let mut parts = Vec::from_iter(found.into_iter().map(|one| (one.site.scope.clone(), one.listing)));
+        let only = parts.pop_if(|_| self.selector.parts.is_empty());
+        let listing = only.map_or_else(|| Listing::sum(parts), |(_, listing)| listing);
         let before = self.seen.services.insert(service.clone(), listing).map(|listing| listing.selected);
         self.replaced.entry(service).or_insert(before.unwrap_or_default());
     }
@@ -182,61 +189,44 @@ impl Lookout {
 
     pub fn into_seen(self) -> Observation {
         // The catalog has the other reference.
-        if Arc::strong_count(&self.shelf) == 2 {
-            self.shelf.lighten();
-        }
+        self.sites.values().filter(|site| Arc::strong_count(&site.shelf) == 2).for_each(|site| site.shelf.lighten());
         self.seen
     }
 
     pub async fn fates(&self, absences: &[Absence], since: Instant) -> Result<Vec<Fate>, Error> {
-        Ok(self.shelf.fates(absences, since).await?)
+        let site_of = |Absence { datacenter, place, .. }: &Absence| {
+            let holder =
+                self.sites.iter().find(|(_, site)| site.scope.holds(datacenter, &place.namespace, &place.partition));
+            holder.map_or(&self.selector.scope, |(scope, _)| scope)
+        };
+        let mut fates = BTreeMap::new();
+        for (scope, site) in &self.sites {
+            let own = Vec::from_iter(absences.iter().filter(|absence| site_of(absence) == scope).cloned());
+            let found = site.shelf.fates(&own, since).await?;
+            fates.extend(own.into_iter().zip(found));
+        }
+        Ok(absences.iter().map(|absence| fates[absence].clone()).collect())
     }
 }
 
-async fn read(
-    shelf: &Shelf,
+/// What one lookup of a service found.
+struct Found<'a> {
+    site: &'a Site,
+    listing: Listing,
+    reading: Arc<Reading>,
+}
+
+async fn read<'a>(
+    sites: &'a BTreeMap<Scope, Site>,
     selector: &Selector,
     name: &str,
     since: Instant,
-) -> Result<(Listing, Arc<Reading>), Error> {
-    let (mut reading, mut as_of) = shelf.reading(name, since).await?;
-    let mut matches = None;
-    if let Some(filter) = &selector.filter {
-        // Both answers must be of one moment, or an instance could be selected for what it no longer is.
-        for _ in 0..3 {
-            if matches.insert(shelf.matches(name, filter, as_of).await?).index == reading.index {
-                break;
-            }
-            (reading, as_of) = shelf.reading(name, Instant::now()).await?;
-        }
+) -> Result<Vec<Found<'a>>, Error> {
+    let mut found = Vec::new();
+    for (scope, filter) in selector.lookups(name) {
+        let site = &sites[scope];
+        let (listing, reading) = site.read(selector, (name, filter), since).await?;
+        found.push(Found { site, listing, reading });
     }
-    if reading.instances.is_empty()
-        && matches!(selector.names, Names::Listed(_))
-        && !shelf.is_readable(name, as_of).await?
-    {
-        return Err(Error::Unreadable(Resource { kind: "service", name: name.into() }));
-    }
-
-    let passes = |instance: &Instance| {
-        matches
-            .as_ref()
-            .is_none_or(|matches| matches.value.contains(&(instance.node.name.clone(), instance.id.clone())))
-    };
-    let those = |wanted: &dyn Fn(&Instance) -> bool| {
-        let all = &reading.instances;
-        if all.iter().all(|one| wanted(one)) {
-            all.clone()
-        } else {
-            all.iter().filter(|one| wanted(one)).cloned().collect()
-        }
-    };
-    let listing = Listing {
-        index: reading.index,
-        as_of,
-        selected: those(&|instance| selector.takes(instance) && passes(instance)),
-        unfiltered: if matches.is_some() { those(&|instance| selector.takes(instance)) } else { Arc::default() },
-        passed_over: those(&|instance| !selector.takes(instance)),
-        nodes_created: reading.nodes_created.clone(),
-    };
-    Ok((listing, reading))
+    Ok(found)
 }

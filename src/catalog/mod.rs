@@ -10,6 +10,7 @@ mod lookout;
 mod reading;
 mod settle;
 mod shelf;
+mod site;
 
 pub use cluster::Catalog;
 pub use error::Error;

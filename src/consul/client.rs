@@ -58,6 +58,17 @@ pub struct Scope {
     pub partition: Option<String>,
 }
 
+impl Scope {
+    /// Whether a look at this scope, whose datacenter is resolved, finds what is at that place.
+    pub fn holds(&self, datacenter: &str, namespace: &str, partition: &str) -> bool {
+        let inside = |asked: &Option<String>, own: &str| {
+            let (asked, own) = (asked.as_deref().unwrap_or("default"), if own.is_empty() { "default" } else { own });
+            asked == "*" || asked.eq_ignore_ascii_case(own)
+        };
+        inside(&self.datacenter, datacenter) && inside(&self.namespace, namespace) && inside(&self.partition, partition)
+    }
+}
+
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,

@@ -13,6 +13,7 @@ use crate::consul::{Found, Place, Resource};
 /// Something that a listing lacks.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Absence {
+    pub datacenter: String,
     pub place: Place,
     pub service: String,
     /// The index at which the instance registered.
@@ -33,7 +34,8 @@ pub enum Fate {
 impl Absence {
     pub fn of(instance: &Instance) -> Self {
         let Instance { id, name, node, namespace, partition, created, .. } = instance.clone();
-        Self { place: Place { node: node.name.clone(), id: Some(id), namespace, partition }, service: name, created }
+        let place = Place { node: node.name.clone(), id: Some(id), namespace, partition };
+        Self { datacenter: node.datacenter.clone(), place, service: name, created }
     }
 
     pub fn of_sidecar(instance: &Instance) -> Option<Self> {

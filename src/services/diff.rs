@@ -124,6 +124,7 @@ impl Comparison<'_> {
         if new == old && tracked.away_since.is_none() {
             return Ok(Vec::new());
         }
+        let listing = self.seen.covering(new).unwrap_or(listing);
         let made_anew = new.created != old.created && listing.has_newer_node(old) && is_same_workload(old, new);
         let is_same_life = new.created == old.created || made_anew || self.known.in_doubt || self.rebind;
         if new.name != old.name || !is_same_life {

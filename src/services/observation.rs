@@ -22,9 +22,28 @@ pub struct Listing {
     pub passed_over: Arc<[Arc<Instance>]>,
     /// The Raft index at which each node was made, in the order of their names.
     pub nodes_created: Arc<[(Arc<Node>, u64)]>,
+    /// For a selector with parts: what each lookup found, and where. Indexes hold only within one of them.
+    pub parts: Vec<(Scope, Listing)>,
 }
 
 impl Listing {
+    /// All that several lookups of one service found.
+    pub fn sum(parts: Vec<(Scope, Self)>) -> Self {
+        let all = |of: fn(&Self) -> &[Arc<Instance>]| {
+            let instances = parts.iter().flat_map(|(_, part)| of(part));
+            BTreeMap::from_iter(instances.map(|one| (one.identity(), one.clone()))).into_values().collect()
+        };
+        Self {
+            index: 0,
+            as_of: parts.iter().map(|(_, part)| part.as_of).min().unwrap_or_else(Instant::now),
+            selected: all(|part| &part.selected),
+            unfiltered: all(|part| &part.unfiltered),
+            passed_over: all(|part| &part.passed_over),
+            nodes_created: Arc::default(),
+            parts,
+        }
+    }
+
     /// Whether the node that `old` was on has been made anew since `old` registered. That happens when a client agent
     /// restarts, and when a server starts from a snapshot.
     pub fn has_newer_node(&self, old: &Instance) -> bool {
@@ -61,15 +80,11 @@ impl Observation {
 
     /// The listing in which `instance` would be, if this look reached that far.
     pub fn covering(&self, instance: &Instance) -> Option<&Listing> {
-        let inside = |asked: &Option<String>, own: &str| {
-            let own = if own.is_empty() { "default" } else { own };
-            asked.as_deref().is_some_and(|asked| asked == "*")
-                || asked.as_deref().unwrap_or("default").eq_ignore_ascii_case(own)
-        };
-        let Scope { datacenter, namespace, partition } = &self.scope;
-        let here = inside(datacenter, &instance.node.datacenter)
-            && inside(namespace, &instance.namespace)
-            && inside(partition, &instance.partition);
-        self.services.get(&instance.service()).filter(|_| here)
+        let listing = self.services.get(&instance.service())?;
+        let holds = |scope: &Scope| scope.holds(&instance.node.datacenter, &instance.namespace, &instance.partition);
+        if listing.parts.is_empty() {
+            return holds(&self.scope).then_some(listing);
+        }
+        listing.parts.iter().find(|(scope, _)| holds(scope)).map(|(_, part)| part)
     }
 }

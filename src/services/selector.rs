@@ -21,11 +21,31 @@ pub struct Selector {
     /// True for canaries only, false for the others only.
     pub canaries: Option<bool>,
     pub marking: Marking,
+    /// If the listed services differ in scope or filter, those of each. `scope` is then the first one's.
+    pub parts: Vec<Part>,
+}
+
+/// One service in one scope. A service can be in several parts, and is then the sum of them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Part {
+    pub name: String,
+    pub scope: Scope,
+    pub filter: Option<String>,
 }
 
 impl Selector {
     pub fn of(names: Names) -> Self {
-        Self { names, scope: Scope::default(), filter: None, canaries: None, marking: Marking::default() }
+        let (scope, marking, parts) = Default::default();
+        Self { names, scope, filter: None, canaries: None, marking, parts }
+    }
+
+    /// Where `service` is looked up, each time with its filter.
+    pub fn lookups(&self, service: &str) -> Vec<(&Scope, Option<&str>)> {
+        if self.parts.is_empty() {
+            return vec![(&self.scope, self.filter.as_deref())];
+        }
+        let own = self.parts.iter().filter(|part| part.name.to_lowercase() == service.to_lowercase());
+        own.map(|part| (&part.scope, part.filter.as_deref())).collect()
     }
 
     pub fn covers(&self, service: &str) -> bool {

@@ -70,6 +70,7 @@ impl Source for Eye {
                 selected: visible.cloned().map(Arc::new).collect(),
                 unfiltered: Arc::default(),
                 passed_over: Arc::default(),
+                parts: Vec::new(),
                 nodes_created: cluster.node.iter().map(|created| (sample("", "", 0).node, *created)).collect(),
             };
             replaced.insert(

@@ -91,6 +91,7 @@ impl Selection {
         };
         Ok(Selector {
             names,
+            parts: Vec::new(),
             scope: Scope {
                 datacenter: self.datacenter.get(),
                 namespace: self.namespace.get(),

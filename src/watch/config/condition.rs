@@ -13,7 +13,7 @@ use super::loose;
 use crate::consul::{Scope, is_addressable};
 use crate::services::canary::Marking;
 use crate::services::options::{OPTIONS, Options, at_least};
-use crate::services::selector::{self, Health, Names, Selector};
+use crate::services::selector::{self, Health, Names, Part, Selector};
 use crate::services::view::View;
 
 /// Long enough for a client agent to restart.
@@ -58,11 +58,9 @@ pub struct Keys {
 }
 
 /// The older `service { … }`, which refines a name in a task's `services`.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct ServiceBlock {
-    name: String,
-    scope: Scope,
-    filter: Option<String>,
+    part: Part,
     meta: Meta,
 }
 
@@ -175,8 +173,10 @@ fn read_keys(block: &mut Block) -> Option<Keys> {
 
 /// CTS shows only passing instances, unless the filter itself is about health.
 fn services(selector: Selector, meta: Meta) -> Services {
-    let filters_health = selector.filter.as_ref().is_some_and(|filter| filter.contains("Checks.Status"));
-    let view = View { health: if filters_health { Health::Any } else { Health::Passing }, ..View::default() };
+    let view = View {
+        health: if is_about_health(&selector.filter) { Health::Any } else { Health::Passing },
+        ..View::default()
+    };
     Services {
         selector,
         options: Options { view, node_grace: at_least(NODE_GRACE), max_deregistrations: None },
@@ -226,6 +226,12 @@ fn read_events(block: &mut Block, services: Option<Services>) -> Option<Services
         block.problem("once, initial and retain need event; set it, or remove them");
     }
     let mut services = Services { options, min_instances, ..services? };
+    let Selector { parts, scope, .. } = &services.selector;
+    if skip_initial && parts.iter().any(|part| part.scope.datacenter != scope.datacenter) {
+        block.problem(
+            "initial = \"skip\" holds for one datacenter, and the service blocks name several; split the task",
+        );
+    }
     services.extras.extend(extras);
     Some(services)
 }
@@ -239,23 +245,42 @@ pub fn read_service_block(mut block: Block) -> Option<(String, ServiceBlock)> {
     let filter = [block.text("filter"), tag].into_iter().flatten().reduce(|a, b| format!("({a}) and {b}"));
     let (scope, meta) = (scope(&mut block), block.map("cts_user_defined_meta"));
     block.finish();
-    Some((id.or(name.clone())?, ServiceBlock { name: name?, scope, filter, meta }))
+    Some((id.or(name.clone())?, ServiceBlock { part: Part { name: name?, scope, filter }, meta }))
 }
 
 /// A task's older `services = [ … ]`.
 pub fn named_services(task: &mut Block, blocks: &BTreeMap<String, ServiceBlock>) -> Option<Services> {
-    let refined = |id: String| blocks.get(&id).cloned().unwrap_or(ServiceBlock { name: id, ..ServiceBlock::default() });
+    let plain = |name| ServiceBlock { part: Part { name, scope: Scope::default(), filter: None }, meta: Meta::new() };
+    let refined = |id: String| blocks.get(&id).cloned().unwrap_or_else(|| plain(id));
     let all = Vec::from_iter(task.list("services", selector::check_service_name).into_iter().map(refined));
-    let first = all.first()?;
-    if all.iter().any(|other| other.scope != first.scope || other.filter != first.filter) {
-        task.problem("the service blocks of this task differ in datacenter, namespace or filter, which is not supported; split the task");
-    }
-    let names = Names::Listed(all.iter().map(|service| service.name.clone()).collect());
+    let first = &all.first()?.part;
+    let names = Names::Listed(all.iter().map(|service| service.part.name.clone()).collect());
     let selector = Selector { scope: first.scope.clone(), filter: first.filter.clone(), ..Selector::of(names) };
-    Some(Services {
-        meta_by_name: all.into_iter().map(|service| (service.name, service.meta)).collect(),
-        ..services(selector, Meta::new())
-    })
+    let (mut services, parts) = (services(selector, Meta::new()), all.iter().map(|service| service.part.clone()));
+    if parts.clone().any(|other| other.scope != first.scope || other.filter != first.filter) {
+        (services.selector.parts, services.options.view.health) = with_one_health(parts.collect());
+        services.selector.filter = None;
+    }
+    for ServiceBlock { part, meta } in all {
+        services.meta_by_name.entry(part.name).or_default().extend(meta);
+    }
+    Some(services)
+}
+
+/// A task has one `health`. If only some of its filters are about health, the others get CTS's rule as a filter.
+fn with_one_health(mut parts: Vec<Part>) -> (Vec<Part>, Health) {
+    const PASSING: &str = "not (Checks.Status == critical) and not (Checks.Status == warning)";
+    if !parts.iter().any(|part| is_about_health(&part.filter)) {
+        return (parts, Health::Passing);
+    }
+    for part in parts.iter_mut().filter(|part| !is_about_health(&part.filter)) {
+        part.filter = Some(part.filter.as_ref().map_or(PASSING.into(), |own| format!("({own}) and {PASSING}")));
+    }
+    (parts, Health::Any)
+}
+
+fn is_about_health(filter: &Option<String>) -> bool {
+    filter.as_ref().is_some_and(|filter| filter.contains("Checks.Status"))
 }
 
 /// CTS reads five fields as usual, six as those plus a year, and seven as seconds first and a year last.

@@ -35,7 +35,7 @@ pub async fn check_instances(lookout: &Lookout, before: &Value, now: &Value) -> 
         let text = |field: &str| object[field].as_str().unwrap_or_default().to_string();
         let place =
             Place { node: text("node"), id: Some(text("id")), namespace: text("namespace"), partition: String::new() };
-        Absence { place, service: text("name"), created: 0 }
+        Absence { datacenter: text("node_datacenter"), place, service: text("name"), created: 0 }
     };
     let absences = Vec::from_iter(lost(before, now).map(absence).filter(|one| lookout.selector.covers(&one.service)));
     for fate in lookout.fates(&absences, tokio::time::Instant::now()).await? {
