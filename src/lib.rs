@@ -19,6 +19,7 @@ pub mod settings;
 pub mod stream_analytics;
 mod terraform_files;
 pub mod text;
+pub mod vault;
 pub mod watch;
 
 /// Property tests draw the same cases on every run.

@@ -11,13 +11,16 @@ use super::error::Error;
 use super::feed::Feed;
 use super::report::Record;
 use super::store::{Control, Locks, Store};
+use super::terraform::Sources;
 use crate::catalog::Catalog;
 use crate::locked::Locked;
+use crate::vault::Vault;
 
 pub struct Context {
     /// False with `-once` and `-inspect`.
     pub follows: bool,
     pub store: Store,
+    pub vault: Option<Arc<Vault>>,
     pub catalog: Arc<Catalog>,
     /// None when inspecting.
     pub locks: Option<Arc<Locks>>,
@@ -66,6 +69,10 @@ pub struct Handle {
 }
 
 impl Context {
+    pub fn sources(&self) -> Sources {
+        Sources { consul: self.store.client.clone(), vault: self.vault.clone() }
+    }
+
     pub fn handle(&self, task: &str) -> Result<Arc<Handle>, Error> {
         self.handles.locked().get(task).cloned().ok_or_else(|| Error::NoSuchTask(task.into()))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use crate::{catalog, consul, journal};
+use crate::{catalog, consul, journal, vault};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -36,8 +36,10 @@ pub enum Error {
     OtherVersion { wanted: String, program: String, found: String },
     #[error("module {0:?} is not a folder; paths count from where the watcher was started")]
     NoModule(String),
-    #[error("a terraform_provider block needs {0}")]
-    Template(String),
+    #[error("in terraform_provider {provider:?}, {setting} {problem}")]
+    Template { provider: String, setting: String, problem: String },
+    #[error(transparent)]
+    Vault(#[from] vault::Error),
     #[error("terraform {command} failed ({status}): {message}")]
     Terraform { command: String, status: String, message: String },
     #[error("terraform {command} was stopped: {reason}")]

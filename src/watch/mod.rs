@@ -14,6 +14,7 @@ mod start;
 mod store;
 mod supervisor;
 mod task;
+mod template;
 mod terraform;
 
 pub use error::Error;

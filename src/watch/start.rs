@@ -18,6 +18,7 @@ use super::{api, task, terraform};
 use crate::catalog::Catalog;
 use crate::consul::Client;
 use crate::locked::Locked;
+use crate::vault::Vault;
 
 /// How a running watcher is told things from outside.
 #[derive(Clone, Default)]
@@ -40,6 +41,7 @@ fn context(config: &Config, follows: bool, signals: &Signals) -> Result<Context,
         follows,
         catalog: Arc::new(Catalog::new(store.client.clone(), config.max_connections, Duration::MAX)),
         store,
+        vault: config.vault.as_ref().map(Vault::new).transpose()?.map(Arc::new),
         locks: None,
         slots: Arc::new(Semaphore::new(config.max_concurrent_tasks)),
         interrupt: signals.interrupt.clone(),
@@ -47,6 +49,11 @@ fn context(config: &Config, follows: bool, signals: &Signals) -> Result<Context,
         states: Default::default(),
         overview: Default::default(),
     })
+}
+
+/// Renews Vault's token and leases until the result is dropped.
+fn keep_vault(context: &Context) -> Option<AbortOnDropHandle<()>> {
+    context.vault.clone().map(|vault| AbortOnDropHandle::new(tokio::spawn(async move { vault.keep().await })))
 }
 
 /// What on this machine would keep the configuration from running.
@@ -65,6 +72,7 @@ pub async fn run(
 ) -> Result<(), Error> {
     terraform::locate(&config.driver).await?;
     let context = context(&config, follows, &signals)?;
+    let _renewals = keep_vault(&context);
     let locks = Locks::new(context.store.clone(), &config.id, &config.working_dir);
     let context = Arc::new(Context { locks: Some(locks.clone()), ..context });
     let server =
@@ -86,6 +94,7 @@ pub async fn run(
 /// Gives `show` the plan of each enabled task, or of those in `only`.
 pub async fn inspect(config: &Config, only: &[String], signals: &Signals, show: impl Fn(&str)) -> Result<(), Error> {
     let context = context(config, false, signals)?;
+    let _renewals = keep_vault(&context);
     let controls = context.store.controls().await?;
     for task in Roster::of(config, &controls).tasks.into_iter().map(Arc::new) {
         let (record, (stop, ended)) = (Arc::default(), Default::default());

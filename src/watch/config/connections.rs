@@ -5,9 +5,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::block::Block;
-use crate::consul;
 use crate::http::Transport;
 use crate::settings::{self, Settings};
+use crate::{consul, vault};
+
+pub const NO_VAULT: &str =
+    "a template reads a secret, and no Vault is enabled; set address in the vault block, or VAULT_ADDR";
 
 pub fn read_consul(block: &mut Block) -> Settings {
     let (mut auth, mut given) = (block.merged("auth"), read_tls(block.merged("tls")));
@@ -21,6 +24,36 @@ pub fn read_consul(block: &mut Block) -> Settings {
     // CTS takes it, and does nothing with it.
     block.text("kv_namespace");
     Settings::resolve(consul::SETTINGS, &given, settings::from_process)
+}
+
+/// `None` if there is no Vault to reach. One that only the environment names counts if `is_needed`.
+pub fn read_vault(mut block: Block, is_needed: bool) -> Option<vault::Connection> {
+    let (is_wanted, mut given) = (is_needed || !block.items.is_empty(), read_tls(block.merged("tls")));
+    for name in ["address", "namespace", "token", "vault_agent_token_file"] {
+        given[name] = json!(block.text(name));
+    }
+    for name in ["renew_token", "unwrap_token"] {
+        given[name] = json!(block.flag(name));
+    }
+    given["insecure_https"] = json!(given["ssl_verify"].as_bool().map(|verifies| !verifies));
+    let address = given["address"].as_str().map(String::from).or_else(|| settings::from_process("VAULT_ADDR"));
+    let address = address.filter(|address| !address.is_empty());
+    given["ssl"] = json!(given["ssl"] != false && address.as_ref().is_some_and(|address| !address.contains("://")));
+    let is_on = block.flag("enabled") != Some(false) && is_wanted && address.is_some();
+    let transport = read_transport(block.merged("transport"));
+    let credential_delay = block.duration("credential_delay").unwrap_or_default();
+    if is_needed && !is_on {
+        block.warn_at(&block.at, NO_VAULT);
+    }
+    block.finish();
+    // `vault login` leaves its token in the home folder.
+    let logged_in = || Some(std::fs::read_to_string(std::env::home_dir()?.join(".vault-token")).ok()?.trim().into());
+    let inherited = |name: &str| settings::from_process(name).or_else(|| (name == "VAULT_TOKEN").then(logged_in)?);
+    is_on.then(|| vault::Connection {
+        settings: Settings::resolve(vault::SETTINGS, &given, inherited),
+        transport,
+        credential_delay,
+    })
 }
 
 /// As an object of settings. Any value turns TLS on, unless `enabled` says otherwise.

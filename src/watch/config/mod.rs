@@ -21,19 +21,20 @@ use std::time::Duration;
 pub use api::{Api, Tls};
 use block::{Block, Read};
 pub use condition::{Condition, Keys, ServiceList, Services};
+pub use connections::NO_VAULT;
 pub use driver::{Backend, Driver};
 pub use presence::{Registration, Syslog};
-pub use provider::{Provider, Source, TEMPLATE};
+pub use provider::Provider;
 pub use representation::{definition_in, without_credentials};
 use syntax::{Item, read_text};
 pub use task::{Approval, Isolation, Task, check_name};
 pub use together::check_together;
 use tracing::Level;
 
-use crate::consul;
 use crate::http::Transport;
 use crate::services::quiescence::Wait;
 use crate::settings::Settings;
+use crate::{consul, vault};
 
 pub struct Config {
     /// Names this watcher in Consul's list of sessions.
@@ -46,6 +47,7 @@ pub struct Config {
     pub max_concurrent_tasks: usize,
     pub consul: Settings,
     pub transport: Transport,
+    pub vault: Option<vault::Connection>,
     /// The most connections that blocking queries on services may hold.
     pub max_connections: usize,
     /// Where in KV Terraform's state and the locks are.
@@ -118,6 +120,13 @@ fn read(mut top: Block) -> Config {
     }
     let at_least_one =
         |text: &str| loose::number::<u16>(text).ok().filter(|limit| *limit > 0).ok_or("must be 1 or more".into());
+    let uses_vault = shared.providers.values().any(|provider| provider.uses_vault);
+    if uses_vault && shared.driver.persist_log {
+        top.warn_at(
+            &top.at,
+            "persist_log is off for tasks with secrets from Vault, as providers write them to that log",
+        );
+    }
     let id = top.text("id");
     let config = Config {
         registration: presence::read_registration(&mut consul, id.clone()),
@@ -129,6 +138,7 @@ fn read(mut top: Block) -> Config {
         working_dir,
         consul: connections::read_consul(&mut consul),
         transport: connections::read_transport(consul.merged("transport")),
+        vault: connections::read_vault(top.merged("vault"), uses_vault),
         max_connections: consul.number("max_connections").unwrap_or(consul::DEFAULT_CONNECTIONS),
         kv_path: kv_path.trim_end_matches('/').into(),
         driver: shared.driver.clone(),

@@ -1,33 +1,15 @@
-//! `terraform_provider` blocks, whose values can come from the environment or from Consul.
+//! `terraform_provider` blocks, whose values can come from the environment, from Consul or from Vault.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use regex_lite::{Captures, Regex};
 use serde_json::Value;
 
-use super::block::{Block, Read};
+use super::block::Block;
 use super::loose;
-use super::syntax::{Item, Node, Place};
+use super::syntax::{Item, Node};
 use crate::hcl_text::is_identifier;
-
-/// `{{ env "NAME" }}` or `{{ key "PATH" }}`.
-pub static TEMPLATE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"\{\{-?\s*(env|key)\s+(?:"([^"]+)"|`([^`]+)`)\s*-?\}\}"#).expect("the pattern is valid")
-});
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Source {
-    Variable(String),
-    Key(String),
-}
-
-impl From<&Captures<'_>> for Source {
-    fn from(template: &Captures<'_>) -> Self {
-        let name = template.get(2).or(template.get(3)).map_or("", |name| name.as_str()).into();
-        if &template[1] == "env" { Self::Variable(name) } else { Self::Key(name) }
-    }
-}
+use crate::watch::template;
 
 #[derive(Clone, Debug, Default)]
 pub struct Provider {
@@ -36,8 +18,8 @@ pub struct Provider {
     pub settings: Value,
     /// Added to Terraform's environment.
     pub environment: BTreeMap<String, String>,
-    /// What the templates in both refer to.
-    pub sources: Vec<Source>,
+    pub has_templates: bool,
+    pub uses_vault: bool,
 }
 
 /// By name and alias. Of two blocks with the same, the later one counts.
@@ -59,14 +41,18 @@ fn read(mut block: Block) -> Provider {
             block.problem_at(&item.at, advice);
         }
     }
-    let mut sources = Vec::new();
-    for Item { value, at, .. } in &block.items {
-        if let Err(problem) = templates(value, at, &mut sources) {
-            block.problem_at(&Place::default(), problem);
+    let (mut has_templates, mut uses_vault) = (false, false);
+    for (Item { key, at, .. }, text) in block.items.iter().flat_map(|item| texts(item, &item.value)) {
+        if template::is_template(text) {
+            (has_templates, uses_vault) = (true, uses_vault || template::uses_vault(text));
+            template::check(text).unwrap_or_else(|problem| block.problem_at(at, format!("{key} {problem}")));
+        } else if text.contains("{{") {
+            block.warn_at(at, format!("{key} is given to the provider as it is: it calls none of env, key and secret"));
         }
     }
     let (alias, environment) = (block.text("alias"), block.map("task_env"));
-    Provider { name: block.name, alias, settings: Node::Object(block.items).to_json(), environment, sources }
+    let settings = Node::Object(block.items).to_json();
+    Provider { name: block.name, alias, settings, environment, has_templates, uses_vault }
 }
 
 /// The providers that a task's block names, each as `NAME` or `NAME.ALIAS`.
@@ -89,19 +75,11 @@ pub fn named_in(task: &mut Block, providers: &Providers) -> Vec<Arc<Provider>> {
     found
 }
 
-fn templates(node: &Node, at: &Place, sources: &mut Vec<Source>) -> Read<()> {
+/// Each string in `node`, with the setting that it belongs to.
+fn texts<'a>(item: &'a Item, node: &'a Node) -> Vec<(&'a Item, &'a str)> {
     match node {
-        Node::Scalar(Value::String(text)) if TEMPLATE.replace_all(text, "").contains("{{") => {
-            let what = if text.contains("secret") { "Vault templates are" } else { "this template is" };
-            Err(at.error(format!("{what} not supported; use {{{{ env \"NAME\" }}}} or {{{{ key \"PATH\" }}}}")))
-        }
-        Node::Scalar(value) => {
-            sources.extend(
-                TEMPLATE.captures_iter(value.as_str().unwrap_or_default()).map(|template| Source::from(&template)),
-            );
-            Ok(())
-        }
-        Node::List(nodes) => nodes.iter().try_for_each(|node| templates(node, at, sources)),
-        Node::Object(items) => items.iter().try_for_each(|item| templates(&item.value, &item.at, sources)),
+        Node::Scalar(value) => Vec::from_iter(value.as_str().map(|text| (item, text))),
+        Node::List(nodes) => nodes.iter().flat_map(|node| texts(item, node)).collect(),
+        Node::Object(items) => items.iter().flat_map(|item| texts(item, &item.value)).collect(),
     }
 }

@@ -131,11 +131,13 @@ impl Supervisor {
     async fn reload(&mut self) -> Result<(), Error> {
         let (new, old) = (config::load(&self.files).map_err(Error::Config)?, &self.config);
         terraform::locate(&new.driver).await?;
-        if (&new.consul, new.transport) != (&old.consul, old.transport)
+        if (&new.consul, new.transport, &new.vault) != (&old.consul, old.transport, &old.vault)
             || new.kv_path != old.kv_path
             || new.working_dir != old.working_dir
         {
-            return Err(Error::Config("the consul block or working_dir has changed, which takes a restart".into()));
+            return Err(Error::Config(
+                "the vault block, the consul block or working_dir has changed, which takes a restart".into(),
+            ));
         }
         let at_start = |config: &Config| {
             (

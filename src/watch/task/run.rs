@@ -79,6 +79,15 @@ async fn carry_out(
         Ok::<_, Error>(())
     };
     if job.is_approved {
+        if turn.has_stale_plan() {
+            let approved = turn.show_plan().await?;
+            turn.save_plan(&inputs::variables(&context.catalog, task, unit).await?, &options).await?;
+            let anew = turn.show_plan().await?;
+            if anew != approved {
+                turn.output.log = anew;
+                return Ok(false);
+            }
+        }
         go_ahead.await?;
         turn.apply_plan().await?;
     } else if let Some(gate) = &unit.gate {

@@ -11,32 +11,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::environment::Sources;
 use super::process::private;
 use super::program::locate;
 use super::root;
-use crate::consul::{self, Client, Scope};
-use crate::watch::config::{Source, Task};
+use crate::watch::config::Task;
 use crate::watch::error::Error;
 
 pub(super) const AUTOMATIC_INPUTS: &str = "inputs.auto.tfvars.json";
 /// With `isolation = "element"`. Terraform would read the automatic file for every element.
 pub(super) const SHARED_INPUTS: &str = "inputs.tfvars.json";
-/// A shorter value is too common to be told from other text.
-const SHORTEST_SECRET: usize = 6;
 
 pub struct Folder {
     pub(super) task: Arc<Task>,
     pub(super) program: PathBuf,
     pub(super) path: PathBuf,
-    pub(super) environment: BTreeMap<String, String>,
     pub(super) source: String,
-    pub(super) templates: BTreeMap<Source, String>,
-    /// What must not show in a log or an answer.
-    secrets: Vec<String>,
+    pub(super) sources: Sources,
+    /// By workspace: a digest of the providers' settings that its saved plan holds.
+    pub(super) planned_with: Mutex<BTreeMap<String, String>>,
 }
 
 pub fn create_private_folder(path: &Path) -> Result<(), Error> {
@@ -48,27 +45,12 @@ pub fn create_private_folder(path: &Path) -> Result<(), Error> {
 
 impl Folder {
     /// `path` is the task's folder, or a temporary one for a plan that must leave no trace.
-    pub async fn open(task: &Arc<Task>, client: &Client, path: &Path) -> Result<Self, Error> {
+    pub async fn open(task: &Arc<Task>, sources: Sources, path: &Path) -> Result<Self, Error> {
         let program = locate(&task.driver).await?;
         let path = fs::create_dir_all(path).and_then(|()| path.canonicalize()).map_err(Error::file(path))?;
         create_private_folder(&path.join("work"))?;
         let source = local_module(&task.module)?.map_or(task.module.clone(), |found| root::relative(&path, &found));
-        let templates = template_values(task, client).await?;
-        let root = root::generate(task, &task.driver.backend, &source, &templates);
-        let mut environment = consul_environment(client);
-        let consuls =
-            ["token", "http_auth"].into_iter().filter_map(|name| client.settings().text(name).map(String::from));
-        let mut secrets =
-            Vec::from_iter(root.secrets.into_iter().chain(consuls).filter(|secret| secret.len() >= SHORTEST_SECRET));
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        if task.driver.persist_log {
-            environment.extend(
-                [("TF_LOG", "INFO"), ("TF_LOG_PATH", "terraform.debug.log")]
-                    .map(|(name, value)| (name.into(), value.into())),
-            );
-        }
-        environment.extend(root.environment);
-        Ok(Self { task: task.clone(), program, path, environment, source, templates, secrets })
+        Ok(Self { task: task.clone(), program, path, source, sources, planned_with: Mutex::default() })
     }
 
     /// The variables of the last run on the task's own state, if it was made on this machine.
@@ -97,13 +79,6 @@ impl Folder {
             .map_err(Error::file(&path))
     }
 
-    pub(super) fn hide_secrets(&self, text: String) -> String {
-        // In `-json` output a secret is escaped.
-        let spellings =
-            self.secrets.iter().flat_map(|secret| [secret.clone(), json!(secret).to_string().trim_matches('"').into()]);
-        spellings.fold(text, |text, secret| text.replace(&secret, "(hidden)"))
-    }
-
     /// Drops a provider from the lock file, so that `init` chooses its version anew and no other's.
     pub(super) fn unlock_provider(&self, source: &str) -> Result<(), Error> {
         const LOCK: &str = ".terraform.lock.hcl";
@@ -113,18 +88,6 @@ impl Folder {
     }
 }
 
-/// The watcher's Consul settings as variables, for the state backend and for providers.
-fn consul_environment(client: &Client) -> BTreeMap<String, String> {
-    let inherited = |setting: &crate::settings::Setting| {
-        let (variable, value) = (setting.variables.last()?, client.settings().text(setting.name)?);
-        // Terraform runs in another folder.
-        let is_path = setting.name.ends_with("_file") || setting.name.ends_with("_path");
-        let absolute = std::path::absolute(value).ok().filter(|_| is_path);
-        Some((variable.to_string(), absolute.map_or(value.into(), |path| path.display().to_string())))
-    };
-    consul::SETTINGS.iter().filter_map(inherited).collect()
-}
-
 /// The module's folder, if its address is a path. As in CTS, that counts from the watcher's working folder.
 pub fn local_module(module: &str) -> Result<Option<PathBuf>, Error> {
     match Path::new(module).canonicalize() {
@@ -132,26 +95,4 @@ pub fn local_module(module: &str) -> Result<Option<PathBuf>, Error> {
         _ if module.starts_with('.') || Path::new(module).is_absolute() => Err(Error::NoModule(module.into())),
         _ => Ok(None),
     }
-}
-
-async fn template_values(task: &Task, client: &Client) -> Result<BTreeMap<Source, String>, Error> {
-    let mut values = BTreeMap::new();
-    for source in task.providers.iter().flat_map(|provider| &provider.sources) {
-        let value = match source {
-            Source::Variable(name) => {
-                std::env::var(name).map_err(|_| Error::Template(format!("the variable {name}, which is not set")))?
-            }
-            Source::Key(key) => {
-                let pair = client
-                    .read(&Scope::default(), key, false)
-                    .await
-                    .map_err(Error::consul("read a template's key"))?
-                    .pop();
-                let pair = pair.ok_or_else(|| Error::Template(format!("the key {key}, which does not exist")))?;
-                String::from_utf8_lossy(&pair.value).into()
-            }
-        };
-        values.insert(source.clone(), value);
-    }
-    Ok(values)
 }

@@ -1,5 +1,6 @@
 //! Runs `terraform` or `tofu` for a task. No shell is involved.
 
+mod environment;
 mod folder;
 mod output;
 mod process;
@@ -7,6 +8,7 @@ mod program;
 mod root;
 mod turn;
 
+pub use environment::Sources;
 pub use folder::{Folder, create_private_folder, local_module};
 pub use output::{Changes, Output};
 pub use process::Leash;

@@ -14,7 +14,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    fn take_in(&mut self, change: &Value) {
+    fn take_in(&mut self, change: &Value, hide: &impl Fn(&str) -> String) {
         let (address, action) = (change["resource"]["addr"].as_str().unwrap_or_default(), &change["action"]);
         let lists = [
             (&mut self.added, ["create", "replace"]),
@@ -23,7 +23,7 @@ impl Changes {
         ];
         for (list, actions) in lists {
             if actions.iter().any(|own| action == own) && address != format!("terraform_data.{WITNESS}") {
-                list.push(address.into());
+                list.push(hide(address));
             }
         }
     }
@@ -44,17 +44,18 @@ pub struct Output {
 }
 
 impl Output {
-    /// A line that is no message, as from `init` or a crash, is kept as it is.
-    pub fn parse(text: &str) -> Self {
+    /// A line that is no message, as from `init` or a crash, is kept as it is. `hide` takes secrets out of
+    /// what is kept; it must not touch the messages, whose own words a secret could spell.
+    pub fn parse(text: &str, hide: impl Fn(&str) -> String) -> Self {
         let mut output = Self::default();
         for line in text.lines() {
             let message = serde_json::from_str::<Value>(line).unwrap_or_default();
-            let mut shown = message["@message"].as_str().unwrap_or(line).to_string();
+            let mut shown = hide(message["@message"].as_str().unwrap_or(line));
             match message["type"].as_str() {
-                Some("planned_change") => output.planned.take_in(&message["change"]),
-                Some("apply_complete") => output.applied.take_in(&message["hook"]),
+                Some("planned_change") => output.planned.take_in(&message["change"], &hide),
+                Some("apply_complete") => output.applied.take_in(&message["hook"], &hide),
                 Some("diagnostic") => {
-                    shown = describe(&shown, &message["diagnostic"]);
+                    shown = hide(&describe(&shown, &message["diagnostic"]));
                     let is_error = message["diagnostic"]["severity"] == "error";
                     if is_error { &mut output.errors } else { &mut output.warnings }.push(shown.clone());
                 }

@@ -1,7 +1,7 @@
 //! One Terraform process: its log file, and how it is stopped.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{Read, Seek};
+use std::io::{Read, Seek, Write};
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -97,9 +97,23 @@ pub(super) fn private() -> OpenOptions {
     options
 }
 
+/// A file with no name, for output that may hold secrets. On Linux it is in memory only.
+pub(super) fn unseen_file(folder: &Path) -> Result<File, Error> {
+    #[cfg(target_os = "linux")]
+    let file =
+        rustix::fs::memfd_create("terraform", rustix::fs::MemfdFlags::CLOEXEC).map(File::from).map_err(Into::into);
+    #[cfg(not(target_os = "linux"))]
+    let file = tempfile::tempfile_in(folder);
+    file.map_err(Error::file(folder))
+}
+
 /// A state's log file, locked. Terraform inherits it as its output, and with it the lock. So if the watcher is killed,
 /// Terraform finishes and saves its state, and the next watcher waits for that.
-pub(super) struct Log(File);
+pub(super) struct Log {
+    file: File,
+    /// Takes the output in the file's place. Terraform then inherits the file as its input.
+    detour: Option<File>,
+}
 
 impl Log {
     pub async fn lock(path: &Path, leash: &Leash) -> Result<Self, Error> {
@@ -114,32 +128,41 @@ impl Log {
                 reason = leash.pulled() => return Err(Error::Stopped { command: "of an earlier watcher still runs, and the wait".into(), reason }),
             }
         }
-        Ok(Self(log))
+        Ok(Self { file: log, detour: None })
+    }
+
+    /// From now on the file gets only what [`Self::replace`] is given.
+    pub fn divert(&mut self, detour: File) {
+        self.detour = Some(detour);
     }
 
     /// Empties the log, and sends the command's output to it.
     pub fn attach(&mut self, command: &mut Command) -> std::io::Result<()> {
-        self.0.set_len(0).and_then(|()| self.0.rewind())?;
-        command.stdout(self.0.try_clone()?).stderr(self.0.try_clone()?);
+        self.replace("")?;
+        if self.detour.is_some() {
+            command.stdin(self.file.try_clone()?);
+        }
+        let output = self.detour.as_mut().unwrap_or(&mut self.file);
+        output.set_len(0).and_then(|()| output.rewind())?;
+        command.stdout(output.try_clone()?).stderr(output.try_clone()?);
         Ok(())
     }
 
     pub fn read(&mut self) -> std::io::Result<String> {
-        let mut bytes = Vec::new();
-        self.0.rewind().and_then(|()| self.0.read_to_end(&mut bytes))?;
+        let (output, mut bytes) = (self.detour.as_mut().unwrap_or(&mut self.file), Vec::new());
+        output.rewind().and_then(|()| output.read_to_end(&mut bytes))?;
         Ok(String::from_utf8_lossy(&bytes).into())
     }
 
     pub fn replace(&mut self, text: &str) -> std::io::Result<()> {
-        self.0
-            .set_len(0)
-            .and_then(|()| self.0.rewind())
-            .and_then(|()| std::io::Write::write_all(&mut self.0, text.as_bytes()))
+        self.file.set_len(0)?;
+        self.file.rewind()?;
+        self.file.write_all(text.as_bytes())
     }
 }
 
 impl Drop for Log {
     fn drop(&mut self) {
-        _ = self.0.unlock();
+        _ = self.file.unlock();
     }
 }

@@ -3,23 +3,25 @@
 //! Service data never appears here: it reaches Terraform only as JSON values of variables. Provider settings, which
 //! are often secrets, travel in the environment. The module call is named as CTS names it, so CTS's state fits.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::hcl_text::{Hcl, block, body};
-use crate::watch::config::{Condition, Source, TEMPLATE, Task};
+use crate::watch::config::{Backend, Condition, Task};
 
 /// The resource that keeps a task's progress in its state, and that resource's variable.
 pub const WITNESS: &str = "sluice_journal";
 pub const LOCAL_STATES: &str = "terraform.tfstate.d";
 
-pub struct Root {
-    pub files: BTreeMap<&'static str, String>,
-    pub environment: BTreeMap<String, String>,
-    /// The values of its providers that may be secrets.
-    pub secrets: Vec<String>,
+/// The variable that holds each string of the providers' settings.
+pub const SETTINGS: &str = "sluice_provider_settings";
+
+/// One string of a provider's settings, which may be a template.
+pub struct Setting<'a> {
+    pub provider: &'a str,
+    pub name: &'a str,
+    pub text: &'a str,
 }
 
 /// The variables that the watcher fills for the module.
@@ -40,8 +42,8 @@ fn inputs(task: &Task) -> Vec<&'static str> {
     .collect()
 }
 
-/// `source` is the module's address from the root module's folder. `values` fills templates.
-pub fn generate(task: &Task, backend: &(String, Value), source: &str, values: &BTreeMap<Source, String>) -> Root {
+/// `source` is the module's address from the root module's folder.
+pub fn generate(task: &Task, backend: &Backend, source: &str) -> [(&'static str, String); 4] {
     let code = |text: &str| Hcl::Code(text.into());
     let variables: Vec<_> = inputs(task).into_iter().chain(task.variables.keys().map(String::as_str)).collect();
 
@@ -71,7 +73,7 @@ pub fn generate(task: &Task, backend: &(String, Value), source: &str, values: &B
     );
     let secret_map =
         [("type".into(), code("map(string)")), ("sensitive".into(), code("true")), ("default".into(), code("{}"))];
-    declarations += &block("variable \"sluice_provider_settings\"", &secret_map);
+    declarations += &block(&format!("variable \"{SETTINGS}\""), &secret_map);
     if task.keeps_progress() {
         declarations += &block(&format!("variable \"{WITNESS}\""), &[("type".into(), code("string"))]);
         main += "# How far the journal had come. If it is ever lost or older, the task stops instead of destroying what it made.\n";
@@ -81,14 +83,6 @@ pub fn generate(task: &Task, backend: &(String, Value), source: &str, values: &B
         );
     }
 
-    let fill = |text: &str| {
-        TEMPLATE
-            .replace_all(text, |template: &regex_lite::Captures| {
-                values.get(&template.into()).cloned().unwrap_or_default()
-            })
-            .into_owned()
-    };
-    let (mut settings, mut environment) = (BTreeMap::new(), BTreeMap::new());
     // In JSON the provider's schema decides what is a block and what an object, which HCL 1 does not say.
     let mut json = json!({ "terraform": { "backend": { &backend.0: backend.1 } } });
     // `init` would offer to move the states in the default place to that same place.
@@ -97,40 +91,42 @@ pub fn generate(task: &Task, backend: &(String, Value), source: &str, values: &B
     {
         json = json!({});
     }
-    for provider in &task.providers {
-        environment.extend(provider.environment.iter().map(|(name, value)| (name.clone(), fill(value))));
-        if provider.settings.is_object() {
-            json["provider"][&provider.name] = as_references(&provider.settings, &mut settings, &fill);
-        }
+    for (name, settings) in provider_blocks(task).0 {
+        json["provider"][name] = settings;
     }
-    let secrets = settings.values().chain(environment.values()).chain(values.values()).cloned().collect();
-    environment.insert("TF_VAR_sluice_provider_settings".into(), body_of(&settings));
 
-    let files = [
+    [
         ("main.tf", format!("{}\n", main.trim_end())),
         ("variables.tf", format!("{}\n", declarations.trim_end())),
         ("settings.tf.json", format!("{json:#}\n")),
         ("variables.auto.tfvars.json", format!("{:#}\n", json!(task.variables))),
-    ];
-    Root { files: files.into(), environment, secrets }
+    ]
 }
 
-/// Terraform reads a map in a `TF_VAR_` as HCL.
-fn body_of(settings: &BTreeMap<String, String>) -> String {
-    format!("{{\n{}}}", body(&Vec::from_iter(settings.iter().map(|(name, value)| (name.clone(), Hcl::text(value)))), 1))
+/// Each provider's settings with references in place of their strings, and those strings in order.
+pub fn provider_blocks(task: &Task) -> (Vec<(&str, Value)>, Vec<Setting<'_>>) {
+    let (mut blocks, mut strings) = (Vec::new(), Vec::new());
+    for provider in task.providers.iter().filter(|provider| provider.settings.is_object()) {
+        blocks.push((provider.name.as_str(), as_references((&provider.name, ""), &provider.settings, &mut strings)));
+    }
+    (blocks, strings)
 }
 
-/// `value` with each string moved into `settings`.
-fn as_references(value: &Value, settings: &mut BTreeMap<String, String>, fill: &dyn Fn(&str) -> String) -> Value {
+/// The value of [`SETTINGS`] for those strings. Terraform reads a map in a `TF_VAR_` as HCL.
+pub fn settings_value(strings: &[String]) -> String {
+    let fields = strings.iter().enumerate().map(|(number, text)| (format!("value_{number}"), Hcl::text(text)));
+    format!("{{\n{}}}", body(&Vec::from_iter(fields), 1))
+}
+
+fn as_references<'a>((provider, name): (&'a str, &'a str), value: &'a Value, strings: &mut Vec<Setting<'a>>) -> Value {
     match value {
         Value::String(text) => {
-            let name = format!("value_{}", settings.len());
-            settings.insert(name.clone(), fill(text));
-            format!("${{var.sluice_provider_settings.{name}}}").into()
+            strings.push(Setting { provider, name, text });
+            format!("${{var.{SETTINGS}.value_{}}}", strings.len() - 1).into()
         }
-        Value::Array(items) => items.iter().map(|item| as_references(item, settings, fill)).collect(),
+        Value::Array(items) => items.iter().map(|item| as_references((provider, name), item, strings)).collect(),
         Value::Object(fields) => {
-            fields.iter().map(|(name, field)| (name.clone(), as_references(field, settings, fill))).collect()
+            fields.iter().map(|(name, field)| (name.clone(), as_references((provider, name), field, strings))).collect()
         }
         other => other.clone(),
     }

@@ -10,11 +10,14 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
+use super::environment::Environment;
 use super::folder::{AUTOMATIC_INPUTS, Folder, SHARED_INPUTS};
 use super::output::Output;
-use super::process::{Leash, Log};
+use super::process::{Leash, Log, unseen_file};
 use super::root::{self, LOCAL_STATES, WITNESS};
+use crate::locked::Locked;
 use crate::release::mirror;
+use crate::text::digest;
 use crate::watch::config::{Backend, Isolation};
 use crate::watch::error::Error;
 
@@ -32,6 +35,7 @@ pub struct Turn<'a> {
     workspace: String,
     leash: &'a Leash,
     log: Log,
+    environment: Environment,
     /// All that its commands have said.
     pub output: Output,
 }
@@ -45,18 +49,29 @@ impl Folder {
     pub async fn turn<'a>(&'a self, workspace: &str, leash: &'a Leash) -> Result<Turn<'a>, Error> {
         let name =
             if workspace == self.task.stored_as { "terraform.log".into() } else { format!("work/{workspace}.log") };
-        let log = Log::lock(&self.path.join(name), leash).await?;
-        Ok(Turn { folder: self, workspace: workspace.into(), leash, log, output: Output::default() })
+        let mut log = Log::lock(&self.path.join(name), leash).await?;
+        if self.task.providers.iter().any(|provider| provider.has_templates) {
+            log.divert(unseen_file(&self.path.join("work"))?);
+        }
+        let environment = tokio::select! {
+            environment = Environment::of(&self.task, &self.sources) => environment?,
+            reason = leash.pulled() => return Err(Error::Stopped { command: "waited for its secrets, and".into(), reason }),
+        };
+        Ok(Turn { folder: self, workspace: workspace.into(), leash, log, environment, output: Output::default() })
     }
 }
 
 impl Turn<'_> {
     fn command(&self, workspace: &str, arguments: &[&str]) -> Command {
-        let Folder { program, path, environment, .. } = self.folder;
+        let (Folder { program, path, .. }, Environment { variables, settings, .. }) = (self.folder, &self.environment);
         let mut command = Command::new(program);
         command.args(arguments).current_dir(path).stdin(Stdio::null());
         // Inherited, this would make all tasks share one data folder.
-        command.env_remove("TF_DATA_DIR").env("TF_IN_AUTOMATION", "1").env("TF_INPUT", "0").envs(environment);
+        command.env_remove("TF_DATA_DIR").env("TF_IN_AUTOMATION", "1").env("TF_INPUT", "0").envs(variables);
+        // A saved plan has its own, and Terraform refuses others.
+        if arguments.last() != Some(&self.plan_file().as_str()) {
+            command.env(&settings.0, &settings.1);
+        }
         command.env("TF_WORKSPACE", workspace);
         // In its own group, Ctrl-C at the watcher's terminal does not reach it.
         #[cfg(unix)]
@@ -69,7 +84,7 @@ impl Turn<'_> {
         let (mut command, failed) = (self.command(workspace, arguments), || Error::file(&self.folder.path));
         self.log.attach(&mut command).map_err(failed())?;
         let (status, stopped) = self.leash.run(&mut command).await?;
-        let output = Output::parse(&self.folder.hide_secrets(self.log.read().map_err(failed())?));
+        let output = Output::parse(&self.log.read().map_err(failed())?, |text| self.environment.hide_secrets(text));
         self.log.replace(&output.log).map_err(failed())?;
         self.output.log += &output.log;
         self.output.warnings.clone_from(&output.warnings);
@@ -115,8 +130,9 @@ impl Turn<'_> {
         ] {
             _ = fs::rename(path.join(stale), path.join(format!("{stale}.cts")));
         }
-        let root = root::generate(&folder.task, backend, &folder.source, &folder.templates);
-        root.files.iter().try_for_each(|(name, text)| folder.write(name, text))?;
+        root::generate(&folder.task, backend, &folder.source)
+            .iter()
+            .try_for_each(|(name, text)| folder.write(name, text))?;
         // Terraform looks here by itself, so a module can use this very provider with no installation.
         mirror::install(&path.join("terraform.d/plugins"), &Default::default()).map_err(Error::file(path))?;
         folder.unlock_provider(mirror::SOURCE)?;
@@ -158,7 +174,7 @@ impl Turn<'_> {
     /// The standard output of a command. It does not go through the log: it may hold secrets.
     async fn ask(&self, workspace: &str, arguments: &[&str]) -> Result<String, Error> {
         let failed = || Error::file(&self.folder.path);
-        let file = || tempfile::tempfile_in(self.folder.path.join("work")).map_err(failed());
+        let file = || unseen_file(&self.folder.path.join("work"));
         let (mut command, mut streams) = (self.command(workspace, arguments), [file()?, file()?]);
         command.stdout(streams[0].try_clone().map_err(failed())?).stderr(streams[1].try_clone().map_err(failed())?);
         let ((status, stopped), mut bytes) = (self.leash.run(&mut command).await?, Vec::new());
@@ -168,9 +184,11 @@ impl Turn<'_> {
         match stopped {
             Some(reason) => Err(Error::Stopped { command, reason }),
             None if status.success() => Ok(text),
-            None => {
-                Err(Error::Terraform { command, status: status.to_string(), message: self.folder.hide_secrets(text) })
-            }
+            None => Err(Error::Terraform {
+                command,
+                status: status.to_string(),
+                message: self.environment.hide_secrets(&text),
+            }),
         }
     }
 
@@ -234,17 +252,26 @@ impl Turn<'_> {
     /// Saves a plan for [`Self::apply_plan`].
     pub async fn save_plan(&mut self, variables: &Value, options: &[&str]) -> Result<(), Error> {
         let (file, out) = (self.give(variables)?, format!("-out={}", self.plan_file()));
+        // Terraform keeps the mode of a file that is there, and the plan holds the providers' settings.
+        self.folder.write(&self.plan_file(), "")?;
+        self.folder.planned_with.locked().insert(self.workspace.clone(), digest(&self.environment.settings.1, 32));
         self.run(&[&["plan", "-json", "-lock-timeout=60s", &file, &out], options].concat()).await.map(drop)
     }
 
+    /// Whether a key has changed or a secret was rotated since the plan was saved.
+    pub fn has_stale_plan(&self) -> bool {
+        self.folder.planned_with.locked().get(&self.workspace) != Some(&digest(&self.environment.settings.1, 32))
+    }
+
     pub async fn show_plan(&self) -> Result<String, Error> {
-        Ok(self.folder.hide_secrets(self.ask(&self.workspace, &["show", "-no-color", &self.plan_file()]).await?))
+        Ok(self.environment.hide_secrets(&self.ask(&self.workspace, &["show", "-no-color", &self.plan_file()]).await?))
     }
 
     /// Terraform refuses the plan if the state has changed since.
     pub async fn apply_plan(&mut self) -> Result<(), Error> {
         let outcome = self.run(&["apply", "-json", "-lock-timeout=60s", &self.plan_file()]).await;
         _ = fs::remove_file(self.folder.path.join(self.plan_file()));
+        self.folder.planned_with.locked().remove(&self.workspace);
         outcome.map(drop)
     }
 

@@ -1,0 +1,244 @@
+//! Go templates in a provider's settings, with the functions that CTS documents for them. Pure.
+//!
+//! Which values a template needs can depend on other values. So it is rendered until it needs one that is not there,
+//! and again when the caller has fetched that.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use gotmpl::{Template, TemplateError};
+use regex_lite::Regex;
+use serde_json::{Value, json};
+
+use crate::locked::Locked;
+use crate::vault::Request;
+
+const FUNCTIONS: [&str; 6] = ["env", "envOrDefault", "key", "keyExists", "keyOrDefault", "secret"];
+/// For a template and for its result. Linux takes no larger variable.
+const LONGEST: usize = 128 * 1024;
+const MOST_ITERATIONS: u64 = 10_000;
+/// What Go prints for a field that is not there.
+const NO_VALUE: &str = "<no value>";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Variable(String),
+    Key { path: String, datacenter: Option<String> },
+    Secret(Request),
+}
+
+/// Text for a variable or a key, null if there is none, and Vault's answer for a secret.
+pub type Values = BTreeMap<Source, Value>;
+
+#[derive(Debug, PartialEq)]
+pub enum Unfilled {
+    Needs(Source),
+    /// It continues a sentence that starts with the setting's name, and holds no value.
+    Failed(String),
+}
+
+/// The words outside quotes in the `{{ … }}` of `text`.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    static TOKEN: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""(?:[^"\\]|\\.)*"?|`[^`]*`?|\}\}|[.$]?\w+"#).expect("the pattern is valid"));
+    let actions = text.split("{{").skip(1);
+    actions.flat_map(|action| TOKEN.find_iter(action).map(|token| token.as_str()).take_while(|token| *token != "}}"))
+}
+
+/// As in CTS, other text with `{{` in it is meant for the provider.
+pub fn is_template(text: &str) -> bool {
+    words(text).any(|word| FUNCTIONS.contains(&word))
+}
+
+pub fn uses_vault(text: &str) -> bool {
+    words(text).any(|word| word == "secret")
+}
+
+/// Finds what is wrong with a template whatever its values are.
+pub fn check(text: &str) -> Result<(), String> {
+    if text.len() > LONGEST {
+        return Err(format!("is a template of more than {} KiB", LONGEST / 1024));
+    } else if let Some(word) = words(text).find(|word| ["define", "template", "block"].contains(word)) {
+        return Err(format!("is a template with `{word}`, which is not supported; write its text in place"));
+    }
+    match execute(text, |_, _| Some(json!({ "Data": { "data": {} } }))) {
+        Err(error @ (TemplateError::Parse { .. } | TemplateError::Lex { .. })) => {
+            Err(format!("is not a valid {error}"))
+        }
+        Err(error @ (TemplateError::UndefinedFunction(_) | TemplateError::UndefinedVariable(_))) => {
+            Err(failure(&error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `text` has passed [`check`], or is no template.
+pub fn render(text: &str, values: &Values) -> Result<String, Unfilled> {
+    if !is_template(text) {
+        return Ok(text.into());
+    }
+    let (stop, values) = (Arc::new(Mutex::new(None)), values.clone());
+    let own = stop.clone();
+    let outcome = execute(text, move |function, arguments| {
+        call(function, arguments, &values).map_err(|unfilled| *own.locked() = Some(unfilled)).ok()
+    });
+    let stop = stop.locked().take();
+    match (stop, outcome) {
+        (Some(unfilled), _) => Err(unfilled),
+        (None, Err(error)) => Err(Unfilled::Failed(failure(&error))),
+        (None, Ok(result)) if result.contains(NO_VALUE) && !text.contains(NO_VALUE) => {
+            Err(Unfilled::Failed(failure(&TemplateError::MissingKey { key: String::new() })))
+        }
+        (None, Ok(result)) => Ok(result),
+    }
+}
+
+/// The library's own words can quote a value, so they are used only where they are about the template.
+fn failure(error: &TemplateError) -> String {
+    match error {
+        TemplateError::UndefinedFunction(name) => {
+            format!("calls {name}; a template has Go's own functions, and {}", FUNCTIONS.join(", "))
+        }
+        TemplateError::UndefinedVariable(_) | TemplateError::ArgCount { .. } => {
+            format!("is a template with an {error}")
+        }
+        TemplateError::Write | TemplateError::RangeIterLimit => format!("gives more than {} KiB", LONGEST / 1024),
+        _ => "names a field that the secret lacks, or uses one as another type. A KV store of version 2 has its \
+              fields in .Data.data, and all else in .Data"
+            .into(),
+    }
+}
+
+fn call(function: &str, arguments: &[String], values: &Values) -> Result<Value, Unfilled> {
+    let value = |source: Source| values.get(&source).cloned().ok_or(Unfilled::Needs(source));
+    let key = |text: &str| {
+        let (path, datacenter) = text.split_once('@').map_or((text, None), |(path, name)| (path, Some(name.into())));
+        value(Source::Key { path: path.trim_start_matches('/').into(), datacenter })
+    };
+    let or = |value: Value, default: &str| if value.is_null() { default.into() } else { value };
+    match (function, arguments) {
+        ("env", [name]) => Ok(or(value(Source::Variable(name.clone()))?, "")),
+        ("envOrDefault", [name, default]) => Ok(or(value(Source::Variable(name.clone()))?, default)),
+        ("key", [path]) => Some(key(path)?)
+            .filter(|value| !value.is_null())
+            .ok_or_else(|| Unfilled::Failed(format!("needs the key {path}, which does not exist"))),
+        ("keyExists", [path]) => Ok((!key(path)?.is_null()).into()),
+        ("keyOrDefault", [path, default]) => Ok(or(Some(key(path)?).filter(|value| value != "").into(), default)),
+        ("secret", [path, pairs @ ..]) => {
+            let pair =
+                |text: &String| text.split_once('=').map(|(name, value)| (name.trim().into(), value.trim().into()));
+            let data = pairs.iter().filter(|text| !text.is_empty()).map(pair).collect::<Option<_>>();
+            let data = data
+                .ok_or(Unfilled::Failed("gives secret something after the path that is not \"NAME=VALUE\"".into()))?;
+            value(Source::Secret(Request { path: path.trim().into(), data })).map(|answer| as_in_go(&answer))
+        }
+        _ => Err(Unfilled::Failed(format!("gives {function} the wrong number of arguments"))),
+    }
+}
+
+/// Vault's answer, with the names that its fields have in Go.
+fn as_in_go(answer: &Value) -> Value {
+    let auth = &answer["auth"];
+    let auth = auth.is_object().then(|| {
+        json!({
+            "ClientToken": auth["client_token"],
+            "Accessor": auth["accessor"],
+            "Policies": auth["policies"],
+            "Metadata": auth["metadata"],
+            "LeaseDuration": auth["lease_duration"],
+            "Renewable": auth["renewable"],
+        })
+    });
+    json!({
+        "RequestID": answer["request_id"],
+        "LeaseID": answer["lease_id"],
+        "LeaseDuration": answer["lease_duration"],
+        "Renewable": answer["renewable"],
+        "Data": answer["data"],
+        "Warnings": answer["warnings"],
+        "Auth": auth,
+    })
+}
+
+/// The template ends where `answer` gives `None`.
+fn execute(
+    text: &str,
+    answer: impl Fn(&str, &[String]) -> Option<Value> + Send + Sync + 'static,
+) -> gotmpl::Result<String> {
+    let (mut template, answer) = (Template::new("").max_range_iters(MOST_ITERATIONS), Arc::new(answer));
+    for name in FUNCTIONS {
+        let answer = answer.clone();
+        template = template.func(name, move |arguments| {
+            let value = answer(name, &Vec::from_iter(arguments.iter().map(ToString::to_string)));
+            gotmpl::to_value(&value.ok_or(TemplateError::Exec(String::new()))?)
+        });
+    }
+    let mut result = Limited(String::new());
+    template.parse(text)?.execute_fmt(&mut result, &gotmpl::Value::Nil)?;
+    Ok(result.0)
+}
+
+struct Limited(String);
+
+impl std::fmt::Write for Limited {
+    fn write_str(&mut self, text: &str) -> std::fmt::Result {
+        (self.0.len() + text.len() <= LONGEST).then(|| self.0.push_str(text)).ok_or(std::fmt::Error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Answers as an empty Consul does, and as a Vault with one secret.
+    fn filled(text: &str) -> Result<String, String> {
+        is_template(text).then(|| check(text)).transpose()?;
+        let mut values = Values::new();
+        loop {
+            let source = match render(text, &values) {
+                Ok(result) => return Ok(result),
+                Err(Unfilled::Failed(problem)) => return Err(problem),
+                Err(Unfilled::Needs(source)) => source,
+            };
+            let value = match &source {
+                Source::Variable(name) if name == "STAGE" => json!("prod"),
+                Source::Secret(request) if request.path == "kv/prod" => {
+                    json!({ "data": { "user": "hidden", "port": 22 } })
+                }
+                _ => Value::Null,
+            };
+            values.insert(source, value);
+        }
+    }
+
+    #[test]
+    fn templates_give_what_go_gives() {
+        for (text, expected) in [
+            (r#"a{{ env "STAGE" }}b{{ env `UNSET` }}"#, "aprodb"),
+            (
+                r#"{{ with secret (printf "kv/%s" (env "STAGE")) -}} {{ .Data.user }}:{{ .Data.port }}{{ end }}"#,
+                "hidden:22",
+            ),
+            (r#"{{ if keyExists "a" }}x{{ else }}{{ keyOrDefault "a@dc2" "y" }}{{ end }}"#, "y"),
+            (r#"{{ "STAGE" | env }}"#, "prod"),
+            (r#"{{ .key }} {{ "env" }} env"#, r#"{{ .key }} {{ "env" }} env"#),
+        ] {
+            assert_eq!(filled(text).as_deref(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn a_problem_is_named_without_any_value() {
+        for (text, expected) in [
+            (r#"{{ with secret "kv/prod" }}"#, "is not a valid template"),
+            (r#"{{ env "A" | base64Decode }}"#, "calls base64Decode"),
+            (r#"{{ key "a" }}"#, "needs the key a"),
+            (r#"{{ with secret "kv/prod" }}{{ .Data.data.user }}{{ end }}"#, "names a field that the secret lacks"),
+            (r#"{{ with secret "kv/prod" }}{{ range .Data.user }}{{ end }}{{ end }}"#, "uses one as another type"),
+            (r#"{{ range 9999 }}{{ printf "%999s" (env "A") }}{{ end }}"#, "gives more than 128 KiB"),
+        ] {
+            let problem = filled(text).unwrap_err();
+            assert!(problem.contains(expected) && !problem.contains("hidden"), "{text}: {problem}");
+        }
+    }
+}
