@@ -335,7 +335,7 @@ async fn look(
     let (task, is_prepared) = (&handle.task, folder.is_some());
     let folder = match folder {
         Some(folder) => folder,
-        None => Folder::open(task, context.sources(), &task.folder).await?.into(),
+        None => Folder::open(task, context.sources()).await?.into(),
     };
     let mut remains = None;
     if !is_prepared || brief.needs_remains {

@@ -29,7 +29,7 @@ pub async fn inspect(context: &Context, task: &Arc<Task>, control: &Control) -> 
         lock: None,
         signal: context.interrupt.clone(),
     };
-    let folder = Folder::open(task, context.sources(), scratch.path()).await?;
+    let folder = Folder::stand_in(task, context.sources(), scratch.path()).await?;
     let remains = {
         let mut turn = folder.turn(&task.stored_as, &leash).await?;
         turn.init_with_states(&turn.backend_elsewhere()).await?;

@@ -1,6 +1,7 @@
 //! The environment of one run, with its templates filled as of now, and the secrets in it that no output may show.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -32,7 +33,7 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub async fn of(task: &Task, sources: &Sources) -> Result<Self, Error> {
+    pub async fn of(task: &Task, sources: &Sources, folder: &Path) -> Result<Self, Error> {
         let (mut values, mut strings, mut own) = (Values::new(), Vec::new(), BTreeMap::new());
         for setting in root::provider_blocks(task).1 {
             strings.push(sources.fill(task, &setting, &mut values).await?);
@@ -56,10 +57,10 @@ impl Environment {
         let mut variables = consul_environment(&sources.consul);
         match sources.vault.as_ref().filter(|_| task.providers.iter().any(|provider| provider.uses_vault)) {
             Some(vault) => secrets.push(vault.token().await?),
-            None if task.driver.persist_log => variables.extend(
-                [("TF_LOG", "INFO"), ("TF_LOG_PATH", "terraform.debug.log")]
-                    .map(|(name, value)| (name.into(), value.into())),
-            ),
+            None if task.driver.persist_log => {
+                variables.insert("TF_LOG".into(), "INFO".into());
+                variables.insert("TF_LOG_PATH".into(), folder.join("terraform.debug.log").display().to_string());
+            }
             None => {}
         }
         variables.extend(own);

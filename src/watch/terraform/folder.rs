@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::environment::Sources;
 use super::process::private;
 use super::program::locate;
-use super::root;
+use super::{root, stand_in};
 use crate::watch::config::Task;
 use crate::watch::error::Error;
 
@@ -30,6 +30,8 @@ pub struct Folder {
     pub(super) task: Arc<Task>,
     pub(super) program: PathBuf,
     pub(super) path: PathBuf,
+    /// The task's own folder, if this is a stand-in.
+    pub(super) stands_for: Option<PathBuf>,
     pub(super) source: String,
     pub(super) sources: Sources,
     /// By workspace: a digest of the providers' settings that its saved plan holds.
@@ -44,13 +46,25 @@ pub fn create_private_folder(path: &Path) -> Result<(), Error> {
 }
 
 impl Folder {
-    /// `path` is the task's folder, or a temporary one for a plan that must leave no trace.
-    pub async fn open(task: &Arc<Task>, sources: Sources, path: &Path) -> Result<Self, Error> {
+    pub async fn open(task: &Arc<Task>, sources: Sources) -> Result<Self, Error> {
+        let path = fs::create_dir_all(&task.folder).and_then(|()| task.folder.canonicalize());
+        Self::at(task, sources, path.map_err(Error::file(&task.folder))?, None).await
+    }
+
+    /// A folder below `scratch`, for a plan that must leave no trace.
+    pub async fn stand_in(task: &Arc<Task>, sources: Sources, scratch: &Path) -> Result<Self, Error> {
+        let real = stand_in::resolve(&task.folder).map_err(Error::file(&task.folder))?;
+        let path = stand_in::build(scratch, &real).map_err(Error::file(scratch))?;
+        // On Windows a link takes a privilege, so the stand-in has none.
+        Self::at(task, sources, path, cfg!(unix).then_some(real)).await
+    }
+
+    async fn at(task: &Arc<Task>, sources: Sources, path: PathBuf, stands_for: Option<PathBuf>) -> Result<Self, Error> {
         let program = locate(&task.driver).await?;
-        let path = fs::create_dir_all(path).and_then(|()| path.canonicalize()).map_err(Error::file(path))?;
         create_private_folder(&path.join("work"))?;
-        let source = local_module(&task.module)?.map_or(task.module.clone(), |found| root::relative(&path, &found));
-        Ok(Self { task: task.clone(), program, path, source, sources, planned_with: Mutex::default() })
+        let relative = |found: PathBuf| root::relative(stands_for.as_ref().unwrap_or(&path), &found);
+        let source = local_module(&task.module)?.map_or(task.module.clone(), relative);
+        Ok(Self { task: task.clone(), program, path, stands_for, source, sources, planned_with: Mutex::default() })
     }
 
     /// The variables of the last run on the task's own state, if it was made on this machine.

@@ -6,6 +6,7 @@ mod output;
 mod process;
 mod program;
 mod root;
+mod stand_in;
 mod turn;
 
 pub use environment::Sources;

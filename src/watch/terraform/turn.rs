@@ -15,6 +15,7 @@ use super::folder::{AUTOMATIC_INPUTS, Folder, SHARED_INPUTS};
 use super::output::Output;
 use super::process::{Leash, Log, unseen_file};
 use super::root::{self, LOCAL_STATES, WITNESS};
+use super::stand_in;
 use crate::locked::Locked;
 use crate::release::mirror;
 use crate::text::digest;
@@ -54,7 +55,7 @@ impl Folder {
             log.divert(unseen_file(&self.path.join("work"))?);
         }
         let environment = tokio::select! {
-            environment = Environment::of(&self.task, &self.sources) => environment?,
+            environment = Environment::of(&self.task, &self.sources, &self.path) => environment?,
             reason = leash.pulled() => return Err(Error::Stopped { command: "waited for its secrets, and".into(), reason }),
         };
         Ok(Turn { folder: self, workspace: workspace.into(), leash, log, environment, output: Output::default() })
@@ -65,7 +66,12 @@ impl Turn<'_> {
     fn command(&self, workspace: &str, arguments: &[&str]) -> Command {
         let (Folder { program, path, .. }, Environment { variables, settings, .. }) = (self.folder, &self.environment);
         let mut command = Command::new(program);
-        command.args(arguments).current_dir(path).stdin(Stdio::null());
+        match self.folder.stands_for.as_ref().filter(|real| real.is_dir()) {
+            // `path.cwd` is where Terraform was started.
+            Some(real) => command.current_dir(real).arg(format!("-chdir={}", path.display())),
+            None => command.current_dir(path),
+        };
+        command.args(arguments).stdin(Stdio::null());
         // Inherited, this would make all tasks share one data folder.
         command.env_remove("TF_DATA_DIR").env("TF_IN_AUTOMATION", "1").env("TF_INPUT", "0").envs(variables);
         // A saved plan has its own, and Terraform refuses others.
@@ -155,6 +161,9 @@ impl Turn<'_> {
                 folder.unlock_provider(provider)?;
             }
             self.run_in("default", &init, &[]).await?;
+        }
+        if let Some(real) = &folder.stands_for {
+            stand_in::keep_modules_relative(path, real).map_err(Error::file(path))?;
         }
         // For a person who runs Terraform in this folder.
         _ = fs::create_dir_all(path.join(".terraform"));
