@@ -1,5 +1,5 @@
 //! What the acceptance tests, the demo and the benchmarks run on: the ARM simulator, and real Terraform, Consul,
-//! Nomad and Traefik.
+//! Nomad, Traefik and Vault.
 //!
 //! Everything listens on loopback, runs in a temporary folder with an empty environment, and stops when dropped.
 //! A failure here panics, because every caller is a test.
@@ -13,5 +13,6 @@ pub mod relay;
 pub mod simulator;
 pub mod tools;
 pub mod traefik;
+pub mod vault;
 pub mod watcher;
 pub mod workspace;
