@@ -6,6 +6,8 @@
 pub mod azure;
 pub mod catalog;
 pub mod consul;
+#[cfg(test)]
+mod fuzz;
 mod hcl_text;
 pub mod http;
 pub mod journal;
@@ -22,9 +24,5 @@ pub mod text;
 pub mod vault;
 pub mod watch;
 
-/// Property tests draw the same cases on every run.
 #[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(0x51_01ce);
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
-}
+use fuzz::seeded;

@@ -138,7 +138,8 @@ impl Marker {
         let ran_since = self.run.as_ref().zip(job.run()).is_some_and(|(stopped, last)| *stopped != last);
         // An apply that is killed before its stop leaves the marker on a run that goes on.
         let last_output = job.last_output_time().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok());
-        let ran_on = self.expires > 0 && last_output.is_some_and(|time| time.timestamp() > self.expires as i64 + 60);
+        let last_output = last_output.and_then(|time| u64::try_from(time.timestamp()).ok());
+        let ran_on = self.expires > 0 && last_output.is_some_and(|time| time > self.expires.saturating_add(60));
         !job.state().is_running() && !ran_on && (job.state().is_failed() || !ran_since)
     }
 }
@@ -178,6 +179,8 @@ impl fmt::Display for Marker {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::stream_analytics::schema::family::Family;
 
@@ -223,6 +226,25 @@ mod tests {
     fn an_unreadable_marker_is_never_taken_for_none() {
         for text in ["", "v=2;was=running;holder=a;expires=1", "v=1;was=running;holder=a;expires=soon"] {
             assert!(Marker::parse(text).unwrap_err().to_string().contains("Upgrade Sluice"));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn a_damaged_marker_is_refused_or_keeps_its_meaning_when_written_again(
+            text in crate::fuzz::damaged(
+                "v=1;was=running;holder=abc;expires=1700000000;dirty=1;live=0;run=0badf00d;stage=whole;from=2026-01-31T12:00:00Z"
+            ),
+        ) {
+            if let Ok(marker) = Marker::parse(&text) {
+                let stopped = serde_json::json!({ "jobState": "Stopped", "lastOutputEventTime": "2020-01-01T00:00:00Z" });
+                let marker = Marker { run: None, ..marker };
+                let job = Live::new(serde_json::json!({ "properties": stopped }), None);
+                prop_assert!(marker.explains(&job) || marker.expires < 1_577_836_800);
+                prop_assert_eq!(Marker::parse(&marker.to_string()), Ok(marker));
+            }
         }
     }
 }
