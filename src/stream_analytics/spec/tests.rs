@@ -70,7 +70,8 @@ fn each_difference_has_its_class() {
     assert_eq!(class("location", json!("westeurope")), Class::None);
     assert_eq!(class("name", json!("job")), Class::None);
     assert_eq!(class("tags", json!({})), Class::None);
-    assert_eq!(class("outputs", json!({ "a": output("x", Some("never held")) })), Class::None);
+    assert_eq!(class("outputs", json!({ "a": output("x", None) })), Class::None);
+    assert_eq!(class("outputs", json!({ "A": output("x", Some("set later")) })), Class::Stop);
     assert_eq!(class("tags", json!({ "a": "b" })), Class::Live);
     assert_eq!(class("streaming_units", json!(6)), Class::Scale);
     assert_eq!(class("location", json!("westus")), Class::Replace);
