@@ -16,6 +16,10 @@ use crate::vault::Request;
 const FUNCTIONS: [&str; 6] = ["env", "envOrDefault", "key", "keyExists", "keyOrDefault", "secret"];
 /// For a template and for its result. Linux takes no larger variable.
 const LONGEST: usize = 128 * 1024;
+/// Go's own functions whose result can be longer than their arguments.
+const GROWING: [&str; 6] = ["print", "printf", "println", "html", "js", "urlquery"];
+/// The library goes one level deeper for each `else if`.
+const MOST_BRANCHES: usize = 100;
 const MOST_ITERATIONS: u64 = 10_000;
 /// What Go prints for a field that is not there.
 const NO_VALUE: &str = "<no value>";
@@ -54,12 +58,26 @@ pub fn uses_vault(text: &str) -> bool {
     words(text).any(|word| word == "secret")
 }
 
+/// Go refuses that, and the library does not.
+fn lacks_end(text: &str) -> bool {
+    let count = |wanted: &[&str]| {
+        let first_words = text.split("{{").skip(1).map(|action| action.trim_start_matches('-').trim_start());
+        let first_words = first_words.filter_map(|action| action.split(|c: char| !c.is_alphanumeric()).next());
+        first_words.filter(|word| wanted.contains(word)).count()
+    };
+    count(&["if", "with", "range"]) > count(&["end"])
+}
+
 /// Finds what is wrong with a template whatever its values are.
 pub fn check(text: &str) -> Result<(), String> {
     if text.len() > LONGEST {
         return Err(format!("is a template of more than {} KiB", LONGEST / 1024));
     } else if let Some(word) = words(text).find(|word| ["define", "template", "block"].contains(word)) {
         return Err(format!("is a template with `{word}`, which is not supported; write its text in place"));
+    } else if words(text).filter(|word| *word == "else").count() > MOST_BRANCHES {
+        return Err(format!("is a template with more than {MOST_BRANCHES} `else`; keep the choices in Consul's keys"));
+    } else if lacks_end(text) {
+        return Err("is not a valid template: an `if`, `with` or `range` has no {{ end }}".into());
     }
     match execute(text, |_, _| Some(json!({ "Data": { "data": {} } }))) {
         Err(error @ (TemplateError::Parse { .. } | TemplateError::Lex { .. })) => {
@@ -173,8 +191,19 @@ fn execute(
             gotmpl::to_value(&value.ok_or(TemplateError::Exec(String::new()))?)
         });
     }
+    for name in GROWING {
+        template = template.func(name, move |arguments| {
+            let each = String::from_iter((0..arguments.len()).map(|at| format!(" (index . {at})")));
+            let call = Template::new("").parse(&format!("{{{{ {name}{each} }}}}"))?;
+            limited(&call, &gotmpl::Value::List(arguments.into())).map(|text| gotmpl::Value::String(text.into()))
+        });
+    }
+    limited(&template.parse(text)?, &gotmpl::Value::Nil)
+}
+
+fn limited(template: &Template, data: &gotmpl::Value) -> gotmpl::Result<String> {
     let mut result = Limited(String::new());
-    template.parse(text)?.execute_fmt(&mut result, &gotmpl::Value::Nil)?;
+    template.execute_fmt(&mut result, data)?;
     Ok(result.0)
 }
 
@@ -188,6 +217,8 @@ impl std::fmt::Write for Limited {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     /// Answers as an empty Consul does, and as a Vault with one secret.
@@ -236,9 +267,28 @@ mod tests {
             (r#"{{ with secret "kv/prod" }}{{ .Data.data.user }}{{ end }}"#, "names a field that the secret lacks"),
             (r#"{{ with secret "kv/prod" }}{{ range .Data.user }}{{ end }}{{ end }}"#, "uses one as another type"),
             (r#"{{ range 9999 }}{{ printf "%999s" (env "A") }}{{ end }}"#, "gives more than 128 KiB"),
+            (r#"{{ $a := env "STAGE" }}{{ range 60 }}{{ $a = print $a $a }}{{ end }}"#, "gives more than 128 KiB"),
+            (&format!(r#"{{{{ if env "A" }}}}{}{{{{ end }}}}"#, "{{else if 0}}".repeat(9000)), "more than 100 `else`"),
         ] {
-            let problem = filled(text).unwrap_err();
+            let problem = filled(text).expect_err(text);
             assert!(problem.contains(expected) && !problem.contains("hidden"), "{text}: {problem}");
+        }
+    }
+
+    const MOST_FORMS: &str = r#"a{{ with $s := secret (printf "kv/%1.4s" (env "STAGE")) -}} {{ range $k, $v := .Data }}{{ $k | len }}
+        {{ end }}{{ if and (keyExists "a@b") (eq 1 2) }}{{ index .Data `user` }}{{ else }}{{ slice "abc" 1 2 }}{{ end }}{{ end }}"#;
+
+    #[test]
+    fn the_sample_for_damage_is_whole() {
+        assert_eq!(filled(MOST_FORMS).unwrap().split_whitespace().collect::<String>(), "a44b");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn a_damaged_template_is_filled_or_refused_without_any_value(text in crate::fuzz::damaged(MOST_FORMS)) {
+            prop_assert!(filled(&text).err().is_none_or(|problem| !problem.contains("hidden")));
         }
     }
 }
