@@ -1,3 +1,4 @@
+mod damage;
 mod model;
 mod store;
 pub(crate) mod world;

@@ -1,3 +1,4 @@
+use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
@@ -92,5 +93,42 @@ fn a_problem_is_named_with_its_line() {
     ] {
         let error = parse(&text).err().unwrap();
         assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+const MOST_FORMS: &str = r#"
+log_level = "INFO"
+port = 8558
+syslog { facility = "local0" }
+buffer_period { min = "5s", max = "20s" }
+consul { address = "127.0.0.1:1" transport { dial_timeout = "3s" max_idle_conns = 4 } service_registration { enabled = true } }
+vault { address = "http://127.0.0.1:2" token = "t" credential_delay = "10s" }
+driver "terraform" { backend "local" {} required_providers { p = { source = "a/p" } } }
+terraform_provider "p" { alias = "x" nested { key = "{{ key \"a\" }}" } task_env { "A" = "b" } }
+service { name = "api" filter = "Service.Port == 80" }
+task { name = "a" module = "./m" providers = ["p.x"] services = ["api"] variables = { n = "[1, 2 % 2]" } }
+task {
+  name = "b" module = "./m" after = ["c"] description = <<-E
+    text
+    E
+  condition "services" { regexp = "^web" event = "deregister" retain = "1h" max_deregistrations = 3 }
+}
+task { name = "c" module = "./m" condition "services" { names = "web" event = "deregister" } }
+task { name = "d" module = "./m" condition "schedule" { cron = "0 */5 * * * * *" } module_input "consul-kv" { path = "a" } }
+"#;
+
+#[test]
+fn the_sample_for_damage_is_whole() {
+    assert_eq!(parse(MOST_FORMS).unwrap().tasks.len(), 4);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(512))]
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused_with_a_place(text in crate::fuzz::damaged(MOST_FORMS)) {
+        if let Err(problems) = parse(&text) {
+            prop_assert!(problems.contains("cts.hcl:"), "{problems}");
+        }
     }
 }

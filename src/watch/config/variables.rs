@@ -204,6 +204,16 @@ mod tests {
         }
 
         #[test]
+        fn a_damaged_file_is_read_or_refused_with_a_place(
+            text in crate::fuzz::damaged(
+                "a = [1, -2 * (3 % 2), !true]\nb = { c = \"${1 < 2 ? 3 : 4} %{ if true }x%{ endif }\" }.c\n\
+                 d = [for k, v in { e = [5] } : v[0] if k != \"\"]\nf = <<-E\n  ${[{ g = 1 }][*].g[0]}\n  E\n"
+            ),
+        ) {
+            prop_assert!(parse("f", &text).err().is_none_or(|problem| problem.starts_with("f:")));
+        }
+
+        #[test]
         fn any_sum_gives_a_number_or_an_error(
             text in r"a = -?(0|1|2\.5|1e308|9223372036854775807|18446744073709551615)( [-+*/%] -?(0|1|2\.5|1e308|9223372036854775808)){0,4}",
         ) {
