@@ -4,6 +4,7 @@
 //! Everything listens on loopback, runs in a temporary folder with an empty environment, and stops when dropped.
 //! A failure here panics, because every caller is a test.
 
+pub mod backend;
 pub mod consul;
 pub mod history;
 pub mod nomad;
@@ -13,6 +14,7 @@ pub mod relay;
 pub mod simulator;
 pub mod tools;
 pub mod traefik;
+pub mod traefik_options;
 pub mod vault;
 pub mod watcher;
 pub mod workspace;

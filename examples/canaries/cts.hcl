@@ -11,6 +11,7 @@ task {
   providers = ["sluice", "local"]
 
   condition "services" {
-    names = ["web"]
+    names  = ["web"]
+    health = "not_critical" # as the routes: an instance at warning is served
   }
 }

@@ -9,6 +9,12 @@ variable "rule" {
   default = "Host(`web.example.test`)"
 }
 
+variable "canary_weight" {
+  description = "The percentage of unflagged requests that canaries get."
+  type        = number
+  default     = 0
+}
+
 variable "health_path" {
   description = "Set it to /missing to see a deployment fail."
   type        = string
@@ -40,7 +46,7 @@ job "web" {
       name        = "web"
       port        = "http"
       tags        = local.routing
-      canary_tags = concat(local.routing, ["canary"])
+      canary_tags = concat(local.routing, ["canary", "sluice.canary.weight=${var.canary_weight}"])
 
       check {
         type     = "http"

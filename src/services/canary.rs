@@ -16,13 +16,18 @@ pub struct Marking {
 impl Marking {
     pub fn is_canary(&self, instance: &Instance) -> bool {
         let wanted = self.tag.as_deref().unwrap_or("canary");
-        instance.tags.iter().any(|tag| tag == wanted || tag.eq_ignore_ascii_case(TRAEFIK_TAG))
+        instance.tags.iter().any(|tag| tag == wanted)
+            || has_traefik_tag(instance)
             || self
                 .meta_key
                 .as_ref()
                 .and_then(|key| instance.meta.get(key))
                 .is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
+}
+
+pub fn has_traefik_tag(instance: &Instance) -> bool {
+    instance.tags.iter().any(|tag| tag.eq_ignore_ascii_case(TRAEFIK_TAG))
 }
 
 /// The service under which a canary appears.

@@ -7,27 +7,19 @@ use std::time::Duration;
 use acceptance_tests::consul::Consul;
 use acceptance_tests::nomad::Nomad;
 use acceptance_tests::process::eventually;
-use acceptance_tests::traefik::Traefik;
+use acceptance_tests::traefik::{Flavour, Traefik};
 use acceptance_tests::workspace::Workspace;
 use serde_json::{Value, json};
-use sluice::routing::traefik::options::{self, Type};
 
 use crate::events_rig::{THREE_VIEWS, WEB, applied, views};
+use crate::routing_rig::Cluster;
 
 const OLD_HOST: &str = "web.example.test";
 const NEW_HOST: &str = "www.example.test";
 
-/// The different answers to enough requests to reach every instance.
-fn answers(traefik: &Traefik, host: &str, flagged: bool) -> String {
-    let all = BTreeSet::from_iter((0..12).map(|_| traefik.ask(host, flagged).unwrap_or_else(|error| error)));
-    Vec::from_iter(all).join(" ")
-}
-
 /// The names in a part of Traefik's configuration that `provider` gave.
 fn names(traefik: &Traefik, part: &str, provider: &str) -> Vec<String> {
-    let loaded = traefik.loaded();
-    let all = loaded[part].as_object().into_iter().flatten();
-    all.filter_map(|(name, _)| name.strip_suffix(&format!("@{provider}")).map(String::from)).collect()
+    traefik.part(part, provider).into_keys().collect()
 }
 
 /// Ends the requests also when the test fails.
@@ -46,14 +38,9 @@ fn no_request_fails_through_a_deployment_that_changes_its_rule_or_through_a_fail
     let workspace = Workspace::copy_of("examples/canaries").for_watching(&consul);
     let watcher = workspace.watch();
     watcher.await_successes("routes", 1);
-    let traefik =
-        Traefik::start(&[format!("file.directory={}", workspace.path("sync-tasks/routes/published").display())]);
-    let catalog = [
-        "refreshinterval=200ms".into(),
-        "exposedbydefault=false".into(),
-        format!("endpoint.address={}", consul.address),
-    ];
-    let control = Traefik::start(&catalog.map(|option| format!("consulcatalog.{option}")));
+    let published = workspace.path("sync-tasks/routes/published");
+    let traefik = Traefik::start(Flavour::THREE, &[format!("file.directory={}", published.display())]);
+    let control = Traefik::on_catalog(Flavour::THREE, &consul, "200ms");
 
     let job = workspace.path("web.nomad.hcl").display().to_string();
     let deploy = |variables: &[&str]| {
@@ -78,9 +65,7 @@ fn no_request_fails_through_a_deployment_that_changes_its_rule_or_through_a_fail
     let plain = || names(&traefik, "routers", "file") == ["web"] && names(&traefik, "services", "file") == ["web"];
 
     deploy(&["version=v1"]);
-    eventually("v1 is served", || {
-        healthy(0) && [&traefik, &control].iter().all(|t| answers(t, OLD_HOST, true) == "v1")
-    });
+    eventually("v1 is served", || healthy(0) && [&traefik, &control].iter().all(|t| t.answers(OLD_HOST, true) == "v1"));
 
     let stopped = AtomicBool::new(false);
     let (served, failed) = std::thread::scope(|scope| {
@@ -97,13 +82,21 @@ fn no_request_fails_through_a_deployment_that_changes_its_rule_or_through_a_fail
         deploy(&["version=v2", &rule]);
         eventually("the canaries are routed", || healthy(1) && traefik.ask(NEW_HOST, true).is_ok());
         let seen = [(OLD_HOST, true), (NEW_HOST, true), (OLD_HOST, false), (NEW_HOST, false)];
-        assert_eq!(seen.map(|(host, flagged)| answers(&traefik, host, flagged)), ["v2", "v2", "v1", "404"]);
-        eventually("Traefik's own provider has dropped the router", || answers(&control, OLD_HOST, false) == "404");
+        assert_eq!(seen.map(|(host, flagged)| traefik.answers(host, flagged)), ["v2", "v2", "v1", "404"]);
+        eventually("Traefik's own provider has dropped the router", || control.answers(OLD_HOST, false) == "404");
         assert!(control.process.output().contains("defined multiple times with different configurations"));
+
+        // Nomad replaces the canaries for this.
+        deploy(&["version=v2", &rule, "canary_weight=20"]);
+        eventually("the canaries have their share", || {
+            healthy(2) && traefik.answers(OLD_HOST, false) == "v1 v2" && traefik.answers(OLD_HOST, true) == "v2"
+        });
+        // The steady requests take turns with these.
+        eventually("that is a fifth", || (70..=90).contains(&traefik.tally(OLD_HOST, false, 400)["v2"]));
 
         conclude("promote");
         eventually("the promotion is over", || only_three_are_left() && plain());
-        assert_eq!(seen.map(|(host, flagged)| answers(&traefik, host, flagged)), ["v2"; 4]);
+        assert_eq!(seen.map(|(host, flagged)| traefik.answers(host, flagged)), ["v2"; 4]);
 
         // Canaries that never pass get nothing; those that pass and are then given up lose their traffic in time.
         for (version, health_path, flagged) in [("v3", "/missing", "v2"), ("v4", "/", "v4")] {
@@ -117,8 +110,8 @@ fn no_request_fails_through_a_deployment_that_changes_its_rule_or_through_a_fail
             if flagged == version {
                 watcher.await_successes("routes", runs + 1);
             }
-            eventually("flagged requests go where they should", || answers(&traefik, OLD_HOST, true) == flagged);
-            assert_eq!(answers(&traefik, OLD_HOST, false), "v2");
+            eventually("flagged requests go where they should", || traefik.answers(OLD_HOST, true) == flagged);
+            assert_eq!(traefik.answers(OLD_HOST, false), "v2");
             conclude("fail");
             deploy(&["version=v2", &rule]);
             eventually("the failed canaries are gone", || only_three_are_left() && plain());
@@ -128,35 +121,15 @@ fn no_request_fails_through_a_deployment_that_changes_its_rule_or_through_a_fail
     });
     assert_eq!(failed, []);
     assert_eq!(BTreeSet::from_iter(served.into_iter().flatten()), ["v1", "v2", "v4"].map(String::from).into());
-    assert_eq!(answers(&traefik, NEW_HOST, true), "v2");
+    assert_eq!(traefik.answers(NEW_HOST, true), "v2");
     assert_eq!(Vec::from_iter(consul.get("catalog/services").as_object().unwrap().keys()), ["consul", "web"]);
     assert_eq!(consul.get("health/checks/web").as_array().unwrap().len(), 3);
 }
 
-/// Applies the data source for every service, and loads its two forms into a Traefik each.
-fn routed(consul: &Consul, attributes: &str) -> (Workspace, String, [(Traefik, &'static str); 2]) {
-    let source = format!("data \"sluice_consul_canaries\" \"all\" {{\n regexp = \".\"\n {attributes}\n}}");
-    let workspace = Workspace::new(&format!("{source}\noutput \"all\" {{ value = data.sluice_consul_canaries.all }}"))
-        .with_consul(consul)
-        .initialised();
-    let said = workspace.apply().output;
-    let routes = workspace.output("all")["traefik"].take();
-    workspace.write("routes/sluice.yml", routes["file"].as_str().unwrap());
-    routes["kv"].as_object().unwrap().iter().for_each(|(key, value)| consul.set_key(key, value.as_str().unwrap()));
-    let file = Traefik::start(&[format!("file.directory={}", workspace.path("routes").display())]);
-    let both = [(file, "file"), (Traefik::start(&[format!("consul.endpoints={}", consul.address)]), "consul")];
-    for (traefik, provider) in &both {
-        eventually(&format!("Traefik has loaded the {provider} form"), || {
-            assert!(!traefik.process.output().contains("field not found"));
-            !names(traefik, "routers", provider).is_empty()
-        });
-    }
-    (workspace, said, both)
-}
-
 #[test]
 fn both_forms_give_traefik_the_same_routes_and_a_malformed_tag_costs_one_instance() {
-    let consul = Consul::start();
+    let cluster = Cluster::start();
+    let consul = &cluster.consul;
     let register = |name, id, port, tags: &[&str]| {
         consul.register_on("n1", json!({ "Service": name, "ID": id, "Port": port, "Tags": tags }))
     };
@@ -174,7 +147,8 @@ fn both_forms_give_traefik_the_same_routes_and_a_malformed_tag_costs_one_instanc
     );
     consul.set_health("sick", "critical", "");
 
-    let (workspace, said, both) = routed(&consul, "header_name = \"X-Try\"\nheader_value = \"yes\"");
+    let routes = cluster.routes(Flavour::THREE, "header_name = \"X-Try\"\nheader_value = \"yes\"");
+    let (workspace, said, both) = (&routes.workspace, &routes.said, routes.both());
     assert!(said.contains("typo.n1.dc1 gets no traffic"), "{said}");
     let canaries = workspace.output("all")["canary"].take();
     assert_eq!((canaries.as_object().unwrap().len(), &canaries["next.n1.dc1"]["name"]), (1, &json!("web-next")));
@@ -199,35 +173,6 @@ fn both_forms_give_traefik_the_same_routes_and_a_malformed_tag_costs_one_instanc
         assert_eq!(loaded["tcpRouters"][format!("db@{provider}")]["status"], "enabled");
     }
     workspace.assert_settled();
-}
-
-/// Traefik refuses a whole document for one option that it does not know.
-#[test]
-fn traefik_takes_every_option_that_sluice_passes_on() {
-    let consul = Consul::start();
-    for (number, (path, kind)) in options::all().enumerate() {
-        let value = match (kind, *path.last().unwrap()) {
-            (_, "rule") if path[0] == "tcp" => "HostSNI(`a`)",
-            (_, "rule") => "Host(`a`)",
-            (_, "url" | "address") => "http://127.0.0.1:1",
-            (_, "hostname") => "localhost",
-            (Type::Text, _) => "text",
-            (Type::Number, _) => "1",
-            (Type::Flag | Type::Section, _) => "true",
-            (Type::Duration, _) => "90s",
-            (Type::List, _) => "a,b",
-        };
-        let name = format!("o{number}");
-        let mut tags = vec![format!("traefik.{}={value}", path.join(".").replace('*', &name).replace(".#", "[0]"))];
-        tags.extend((path[0] == "tcp").then(|| format!("traefik.tcp.routers.{name}.rule=HostSNI(`a`)")));
-        consul.register_on("n1", json!({ "Service": name, "Port": 1, "Tags": tags }));
-    }
-    let (_workspace, said, both) = routed(&consul, "");
-    assert!(!said.contains("Warning"), "{said}");
-    for (traefik, provider) in &both {
-        let routers = names(traefik, "routers", provider).len() + names(traefik, "tcpRouters", provider).len();
-        assert_eq!(routers, options::all().count());
-    }
 }
 
 #[test]

@@ -9,9 +9,12 @@ use super::service_object::{ServiceMap, service_map};
 use crate::model;
 use crate::plugin::{Call, Check, DataSource, Diagnostic, Result, computed, optional};
 use crate::provider::config::Sluice;
-use crate::routing::traefik;
-use crate::services::canary;
+use crate::routing::traefik::options::Version;
+use crate::routing::traefik::{self, Header, Policy};
+use crate::services::canary::{self, Marking};
 use crate::services::instance::{Instance, by_key};
+use crate::services::selector::Health;
+use crate::text;
 
 model! {
     pub struct Canaries {
@@ -19,6 +22,11 @@ model! {
         header_name: String = optional().check(Check::Text(check_header_name)),
         /// That header's value. Default `"1"`.
         header_value: String = optional().check(Check::Text(check_header_value)),
+        /// How Traefik reads rules: `"v3"`, or `"v2"` for Traefik 2 and for Traefik 3 with `defaultRuleSyntax=v2`. Default
+        /// `"v3"`.
+        rule_syntax: String = optional().one_of(&["v2", "v3"]),
+        /// With `rule_syntax = "v2"`, only options that Traefik 2 has are passed on. Set this to `3` if yours is Traefik 3.
+        traefik_version: i64 = optional().check(Check::Between(2, 3)),
         /// The root of the keys in `traefik.kv`. Default `"traefik"`.
         kv_root: String = optional().check(Check::NotEmpty),
         /// The instances that are not canaries, in the shape of `services`.
@@ -26,7 +34,8 @@ model! {
         /// The canaries. Each one's `name` is its service's plus `-canary`, unless a tag `sluice.canary.suffix=…` or
         /// `sluice.canary.name=…` says otherwise.
         canary: ServiceMap = computed(),
-        /// Traefik's dynamic configuration, from the `traefik.*` tags of passing instances.
+        /// Traefik's dynamic configuration, from the `traefik.*` tags of instances that are passing or, unless `health` is
+        /// `"passing"`, at warning.
         traefik: Routes = computed(),
         ..selection: Selection,
     }
@@ -51,6 +60,22 @@ fn check_header_value(value: &str) -> std::result::Result<(), String> {
     valid.then_some(()).ok_or_else(|| "must not be empty, or hold a backtick or a control character".into())
 }
 
+impl Canaries {
+    fn policy(&self, marking: Marking) -> Policy {
+        let usual = Header::default();
+        let header = Header {
+            name: self.header_name.get().unwrap_or(usual.name),
+            value: self.header_value.get().unwrap_or(usual.value),
+        };
+        let (syntax, version) = match (self.rule_syntax.text(), self.traefik_version.get()) {
+            (Some("v2"), Some(3)) => (Version::Two, Version::Three),
+            (Some("v2"), _) | (_, Some(2)) => (Version::Two, Version::Two),
+            _ => (Version::Three, Version::Three),
+        };
+        Policy { marking, header, is_passing_only: self.selection.health() == Health::Passing, syntax, version }
+    }
+}
+
 #[async_trait]
 impl DataSource<Sluice> for Canaries {
     const NAME: &str = "sluice_consul_canaries";
@@ -59,21 +84,19 @@ impl DataSource<Sluice> for Canaries {
     type Model = Self;
 
     fn validate(config: &Self) -> Vec<Diagnostic> {
-        config.selection.validate()
+        let is_impossible = config.traefik_version.get() == Some(2) && config.rule_syntax.text() == Some("v3");
+        let impossible = Diagnostic::invalid("rule_syntax", "is \"v3\", which Traefik 2 cannot read; remove it");
+        config.selection.validate().into_iter().chain(is_impossible.then_some(impossible)).collect()
     }
 
     async fn read(call: &mut Call<Sluice>, config: Self) -> Result<Self> {
         let selector = config.selection.selector(&Deployment::default())?;
         let instances = Vec::from_iter(config.selection.look(call, &selector).await?.instances().cloned());
-        let usual = traefik::Header::default();
-        let header = traefik::Header {
-            name: config.header_name.get().unwrap_or(usual.name),
-            value: config.header_value.get().unwrap_or(usual.value),
-        };
-        let (document, warnings) = traefik::routing(&instances, &selector.marking, &header);
-        warnings
-            .iter()
-            .for_each(|warning| call.report(Diagnostic::warning("An instance has a malformed Traefik tag", warning)));
+        let (document, warnings) = traefik::routing(&instances, &config.policy(selector.marking.clone()));
+        // Terraform would show only the first of several.
+        if !warnings.is_empty() {
+            call.report(Diagnostic::warning("Not every instance is routed as its tags say", text::lines(&warnings)));
+        }
 
         let shown = instances.into_iter().filter(|instance| config.selection.health().admits(instance));
         let (canaries, stable): (Vec<_>, Vec<_>) = shown.partition(|instance| selector.marking.is_canary(instance));
