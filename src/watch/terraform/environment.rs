@@ -13,8 +13,9 @@ use crate::watch::config::{NO_VAULT, Task};
 use crate::watch::error::Error;
 use crate::watch::template::{self, Source, Unfilled, Values};
 
-/// A shorter value is too common to be told from other text.
+/// A shorter value is too common to be told from other text. One from Vault is hidden where it stands alone.
 const SHORTEST_SECRET: usize = 6;
+const HIDDEN: &str = "(hidden)";
 /// Of one template. Its result may name the next, but not for ever.
 const MOST_SOURCES: usize = 100;
 
@@ -30,6 +31,7 @@ pub struct Environment {
     pub settings: (String, String),
     /// The longest first.
     secrets: Vec<String>,
+    short_secrets: BTreeSet<String>,
 }
 
 impl Environment {
@@ -45,6 +47,10 @@ impl Environment {
             }
         }
         let mut secrets = Vec::from_iter(strings.iter().chain(own.values()).cloned());
+        let is_used = |secret: &String| secrets.iter().any(|setting| setting.contains(secret));
+        let from_vault = values.values().flat_map(secrets_in);
+        let short_secrets =
+            from_vault.filter(|secret| (1..SHORTEST_SECRET).contains(&secret.len()) && is_used(secret)).collect();
         secrets.extend(
             values
                 .values()
@@ -65,12 +71,25 @@ impl Environment {
         }
         variables.extend(own);
         let settings = (format!("TF_VAR_{SETTINGS}"), root::settings_value(&strings));
-        Ok(Self { variables, settings, secrets: spellings(&secrets) })
+        Ok(Self { variables, settings, secrets: spellings(&secrets), short_secrets })
     }
 
     pub fn hide_secrets(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.into(), |text, secret| text.replace(secret, "(hidden)"))
+        let text = self.secrets.iter().fold(text.to_string(), |text, secret| text.replace(secret, HIDDEN));
+        self.short_secrets.iter().fold(text, |text, secret| hide_word(&text, secret))
     }
+}
+
+fn hide_word(text: &str, word: &str) -> String {
+    let (mut result, mut copied) = (String::new(), 0);
+    for (at, _) in text.match_indices(word) {
+        let end = at + word.len();
+        if !text[..at].ends_with(char::is_alphanumeric) && !text[end..].starts_with(char::is_alphanumeric) {
+            result.extend([&text[copied..at], HIDDEN]);
+            copied = end;
+        }
+    }
+    result + &text[copied..]
 }
 
 impl Sources {
