@@ -6,6 +6,7 @@ pub mod canary;
 pub mod departure;
 pub mod diff;
 pub mod entry;
+mod go_pattern;
 pub mod history;
 pub mod instance;
 pub mod membership;

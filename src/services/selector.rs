@@ -3,6 +3,7 @@
 use regex_lite::Regex;
 
 use super::canary::Marking;
+use super::go_pattern;
 use super::instance::Instance;
 use crate::consul::{Scope, is_addressable};
 
@@ -107,7 +108,8 @@ impl Health {
 }
 
 pub fn regexp(text: &str) -> Result<Regex, String> {
-    Regex::new(text).map_err(|error| format!("is {text:?}, which is not a regular expression: {error}"))
+    let regex = Regex::new(text).or_else(|_| Regex::new(&go_pattern::translate(text)));
+    regex.map_err(|error| format!("is {text:?}, which is not a regular expression: {error}"))
 }
 
 pub fn check_service_name(name: &str) -> Result<(), String> {
