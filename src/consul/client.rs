@@ -41,7 +41,9 @@ pub enum Error {
 fn advice(status: u16, message: &str) -> &'static str {
     match status {
         403 if message.contains("ACL not found") => ". The token is unknown or has expired; give a valid one",
-        403 => ". The token lacks a permission; the events guide has the policy",
+        403 => {
+            ". The token lacks a permission; the guides \"Event-filtered modules\" and, for watch, \"Moving from CTS\" have the rules"
+        }
         _ if message.contains("leader") => ". Try again when the cluster has a leader",
         _ if message.contains("No path to datacenter") => ". Check `datacenter`",
         _ if message.contains("boolean expression") => ". Check `filter`",

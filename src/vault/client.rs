@@ -19,10 +19,14 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub enum Error {
     #[error("vault: {0}")]
     Settings(String),
-    #[error("Vault did not answer: {0}. Check the address and the TLS settings of the vault block")]
+    #[error(
+        "Vault did not answer: {0}. Check the address, which needs http:// without TLS, and the TLS settings of the vault block"
+    )]
     NoAnswer(String),
     #[error("Vault answered {status} to {path}: {message}{}", advice(*.status))]
     Answered { path: String, status: u16, message: String },
+    #[error("Vault refused {0}. No token is set; give token in the vault block, or VAULT_TOKEN")]
+    NoToken(String),
     #[error("Vault has no secret at {0}; check the path, and that its version is not deleted")]
     NoSecret(String),
 }
@@ -120,6 +124,9 @@ impl Client {
         let problems = answer["errors"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let message = Vec::from_iter(problems.flat_map(str::split_whitespace).take(60)).join(" ");
         let path = path.split_once("/v1/").map_or(&*path, |(_, own)| own).into();
-        Err(Error::Answered { path, status: status.as_u16(), message })
+        match status.as_u16() {
+            403 if token.is_empty() => Err(Error::NoToken(path)),
+            status => Err(Error::Answered { path, status, message }),
+        }
     }
 }

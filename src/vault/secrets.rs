@@ -84,7 +84,7 @@ impl Vault {
         // An older Vault, or a token with no right on the mount, does not say.
         let mount =
             match self.client.send(self.client.request(Method::GET, &format!("sys/internal/ui/mounts/{path}"))).await {
-                Err(Error::Answered { .. }) => Value::Null,
+                Err(Error::Answered { .. } | Error::NoToken(_)) => Value::Null,
                 mount => mount?,
             };
         let versioned = versioned_path(path, &mount["data"]);

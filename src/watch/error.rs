@@ -28,8 +28,10 @@ pub enum Error {
     Unreadable(String),
     #[error("{path}: {cause}")]
     File { path: String, cause: String },
-    #[error("neither terraform nor tofu is in the driver's path or, without one, on PATH; install one")]
+    #[error("neither terraform nor tofu is on PATH; install one")]
     NoProgram,
+    #[error("neither terraform nor tofu is at the driver's path, {0}; put one there, or remove path to use PATH")]
+    NoProgramAt(String),
     #[error(
         "the driver's version is {wanted}, but {program} is {found}; Sluice downloads nothing, so install it or remove version"
     )]

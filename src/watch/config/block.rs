@@ -126,9 +126,14 @@ impl Block {
         if let Node::Scalar(Value::Number(number)) = &item.value
             && let Some(nanoseconds) = number.as_u64().filter(|count| *count > 0)
         {
-            let advice = format!("{key} counts nanoseconds, as in CTS; for seconds, write \"{number}s\"");
-            self.warn_at(&item.at, advice);
-            return Some(Duration::from_nanos(nanoseconds.min(1 << 61)));
+            let duration = Duration::from_nanos(nanoseconds.min(1 << 61));
+            if duration < Duration::from_millis(1) {
+                self.warn_at(
+                    &item.at,
+                    format!("{key} counts nanoseconds, as in CTS; for seconds, write \"{number}s\""),
+                );
+            }
+            return Some(duration);
         }
         self.items.push(item);
         self.parsed(key, crate::text::duration)

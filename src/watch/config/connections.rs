@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::block::Block;
 use crate::http::Transport;
 use crate::settings::{self, Settings};
+use crate::watch::template;
 use crate::{consul, vault};
 
 pub const NO_VAULT: &str =
@@ -19,7 +20,7 @@ pub fn read_consul(block: &mut Block) -> Settings {
     auth.finish();
     given["http_auth"] = json!(user.filter(|_| authenticates).map(|user| format!("{user}:{password}")));
     for name in ["address", "token", "token_file"] {
-        given[name] = json!(block.text(name));
+        given[name] = json!(plain_text(block, name));
     }
     // CTS takes it, and does nothing with it.
     block.text("kv_namespace");
@@ -30,7 +31,7 @@ pub fn read_consul(block: &mut Block) -> Settings {
 pub fn read_vault(mut block: Block, is_needed: bool) -> Option<vault::Connection> {
     let (is_wanted, mut given) = (is_needed || !block.items.is_empty(), read_tls(block.merged("tls")));
     for name in ["address", "namespace", "token", "vault_agent_token_file"] {
-        given[name] = json!(block.text(name));
+        given[name] = json!(plain_text(&mut block, name));
     }
     for name in ["renew_token", "unwrap_token"] {
         given[name] = json!(block.flag(name));
@@ -54,6 +55,15 @@ pub fn read_vault(mut block: Block, is_needed: bool) -> Option<vault::Connection
         transport,
         credential_delay,
     })
+}
+
+fn plain_text(block: &mut Block, name: &'static str) -> Option<String> {
+    let text = block.text(name);
+    if text.as_deref().is_some_and(template::is_template) {
+        let why = "only terraform_provider blocks have templates; remove it, and set its environment variable";
+        block.warn_at(&block.at, format!("{name} is taken as it is written: {why}"));
+    }
+    text
 }
 
 /// As an object of settings. Any value turns TLS on, unless `enabled` says otherwise.

@@ -159,7 +159,7 @@ impl<'a> Parser<'a> {
         {
             Node::Object(vec![self.item(depth + 1)?])
         } else {
-            return Err(at.error("expected `=` or `{` after the name"));
+            return Err(at.error(r#"expected `=` or `{` after the name; write a quote inside text as \""#));
         };
         Ok(Item { key, value, at })
     }
