@@ -88,7 +88,7 @@ fn all_problems_are_listed_in_one_run() {
 fn what_depends_on_the_machine_is_a_warning() {
     validate(&task("").replace("./m", "./absent")).succeeds().says("warning: t: module \"./absent\" is not a folder");
     let driver = |settings: &str| validate(&format!("{}driver \"terraform\" {{ {settings} }}", task("")));
-    driver("path = \"./m\"").succeeds().says("warning: neither terraform nor tofu is in the driver's path");
+    driver("path = \"./m\"").succeeds().says("is at the driver's path, ./m; put one there, or remove path");
     driver("version = \"1.4.1\"").succeeds().says("warning: the driver's version is 1.4.1, but");
     driver("version = \"0.14.0\"").succeeds().says("version is 0.14.0, and Sluice needs 1.4 or later");
     driver("version = \"latest\"").fails_with("version is \"latest\"; it must be an exact version");
@@ -109,4 +109,19 @@ fn odd_files_get_an_answer() {
     variables("a = 18446744073709551615 * 18446744073709551615\n").succeeds();
     let loops = "[for a in [1, 2, 3, 4, 5, 6, 7, 8, 9] : ".repeat(20) + "a" + &"]".repeat(20);
     variables(&format!("a = {loops}\n")).fails_with("a.tfvars: a is too large");
+}
+
+#[test]
+fn regular_expressions_are_read_as_go_reads_them() {
+    for pattern in [r"^web-[\\w-.]+$", r"\\Qa.b\\E", "a{,2}|{x}"] {
+        validate(&task("").replace("names = [\"web\"]", &format!("regexp = \"{pattern}\""))).succeeds();
+    }
+}
+
+#[test]
+fn common_slips_are_named() {
+    validate("terraform_provider \"p\" { a = \"{{ key \"a\" }}\" }").fails_with("write a quote inside text as \\\"");
+    validate("consul { token = \"{{ env `T` }}\" }").succeeds().says("only terraform_provider blocks have templates");
+    validate("buffer_period { min = 5 }").succeeds().says("for seconds, write \"5s\"");
+    validate("buffer_period { min = 5000000000 }").succeeds().lacks("warning");
 }

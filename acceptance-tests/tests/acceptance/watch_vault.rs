@@ -97,6 +97,18 @@ fn the_next_run_has_a_rotated_secret_and_a_changed_key_and_neither_is_left_anywh
     watcher.await_log("(hidden)");
 }
 
+#[test]
+fn a_short_secret_is_hidden_where_it_stands_alone() {
+    let (consul, vault) = (Consul::start(), Vault::start());
+    with_password(&vault, "Zq9x");
+    let block = reaching(&vault, &vault.token(&["secret/data/net"], "1h"));
+    let workspace = using(&consul, &block, &format!("pin {PASSWORD}"), "", "");
+    workspace.edit("log/teller.tf", "printenv GIVEN", "printenv GIVEN | cut -c 5-");
+    let watcher = workspace.watch();
+    assert_eq!(next_run(&consul, &workspace, &watcher), "Zq9x");
+    assert_nowhere("Zq9x", &workspace, &watcher);
+}
+
 /// Vault makes Consul tokens, each with a lease.
 fn issuing_tokens(vault: &Vault, issuer: &Consul, ttl: &str) -> &'static str {
     let policy = issuer.put("acl/policy", json!({ "Name": "reader", "Rules": "" }));
@@ -167,6 +179,8 @@ fn a_secret_that_cannot_be_had_fails_the_run_and_says_why() {
         workspace.start_watch(&["-once"]).wait().fails_with(expected).lacks("first-password").lacks(&token);
         assert_eq!(workspace.read("../given.log"), "");
     }
+    let without_token = using(&consul, &format!("address = {:?}", vault.address), PASSWORD, "", "");
+    without_token.start_watch(&["-once"]).wait().fails_with("No token is set");
     using(&consul, "", PASSWORD, "", "").start_watch(&["-validate"]).wait().says("set address in the vault block");
 }
 
