@@ -2,6 +2,7 @@
 
 mod dynamic_value;
 mod identity;
+pub(super) mod proto;
 mod resource;
 mod service;
 mod wire;
@@ -14,14 +15,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::registry::{Entries, Entry};
 use super::{Call, Diagnostic, Private, Provider, Registry, Result, validate};
-
-// The protocol uses empty messages as namespaces, and repeats names within its enums.
-#[allow(dead_code, clippy::enum_variant_names)]
-pub(super) mod proto {
-    pub use super::dynamic_value::DynamicValue;
-
-    tonic::include_proto!("tfplugin6");
-}
 
 pub(super) struct Service<P> {
     registry: Registry<P>,

@@ -2,9 +2,10 @@
 
 use hcl_edit::expr::Expression;
 
+use super::findings::Findings;
 use super::names::{JOB, STORAGE_ACCOUNT, kind_of};
-use super::references::{Findings, Reference, whole_job};
 use super::source::{File, Located, Module};
+use super::traversal::{Reference, whole_job};
 use crate::stream_analytics::schema::family::Family;
 use crate::stream_analytics::schema::kinds::ChildKind;
 

@@ -6,8 +6,9 @@ use hcl_edit::expr::Expression;
 use hcl_edit::structure::Body;
 
 use super::children::{Child, LINKS};
-use super::references::{Findings, Reference, each_reference};
+use super::findings::Findings;
 use super::source::{Located, Module};
+use super::traversal::{Reference, each_reference};
 
 /// The modules that lead from the root to one: each with the name of its call, and its place in the configuration.
 pub type Calls = Vec<(String, usize)>;

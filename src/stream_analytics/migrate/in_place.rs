@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use super::children::{children, jobs};
 use super::cycles::{Calls, Graph};
+use super::findings::Findings;
 use super::names::{self, JOB, SCHEDULE};
-use super::references::{Findings, PASSED_ON, Scope, whole_job};
+use super::references::{PASSED_ON, Scope};
 use super::source::{self, Edit, Located, Module, span};
+use super::traversal::whole_job;
 use super::{fold, providers};
 
 pub struct Rewritten {

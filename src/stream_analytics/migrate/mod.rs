@@ -2,6 +2,7 @@
 
 mod children;
 mod cycles;
+mod findings;
 mod fold;
 mod in_place;
 mod names;
@@ -10,6 +11,7 @@ mod references;
 mod source;
 mod state;
 mod translate;
+mod traversal;
 
 pub use in_place::{Migration, Rewritten, in_place};
 pub use state::configuration;

@@ -3,8 +3,8 @@
 use hcl_edit::expr::{Expression, ObjectKey};
 
 use super::names::successor;
-use super::references::Reference;
 use super::source::{Edit, File, Module, span};
+use super::traversal::Reference;
 use crate::azure;
 use crate::hcl_text::{Hcl, body};
 use crate::release::mirror::SOURCE;

@@ -1,79 +1,15 @@
 //! Rewrites what refers to a job, to its children or to a loop's variable.
 
-use std::cell::RefCell;
-use std::ops::Range;
-
 use hcl_edit::expr::{Expression, ForExpr, FuncCall, TraversalOperator};
 use hcl_edit::structure::{Attribute, Body};
 use hcl_edit::visit::{self, Visit};
 
 use super::children::{Child, repetition};
+use super::findings::Findings;
 use super::names::{JOB, SCHEDULE, successor};
 use super::source::{Edit, File, Located, Module, edited, span};
+use super::traversal::{Reference, each_reference, whole_job};
 use crate::stream_analytics::schema::field::Named;
-
-/// A variable and what follows it, such as `a.b[0].c`.
-pub struct Reference<'a> {
-    pub root: &'a str,
-    pub start: usize,
-    /// Where the root ends, and then where each step does.
-    pub ends: Vec<usize>,
-    pub steps: Vec<&'a TraversalOperator>,
-}
-
-impl<'a> Reference<'a> {
-    pub fn of(expression: &'a Expression) -> Option<Self> {
-        let (root, operators) = match expression {
-            Expression::Traversal(traversal) => (&traversal.expr, &traversal.operators[..]),
-            other => (other, &[][..]),
-        };
-        let (root, start) = (root.as_variable()?.as_str(), span(expression).start);
-        let ends = [start + root.len()].into_iter().chain(operators.iter().map(|step| span(step).end)).collect();
-        Some(Self { root, start, ends, steps: operators.iter().map(|step| step.value()).collect() })
-    }
-
-    pub fn name(&self, step: usize) -> Option<&'a str> {
-        if let TraversalOperator::GetAttr(name) = self.steps.get(step)? { Some(name.as_str()) } else { None }
-    }
-
-    pub fn index(&self, step: usize) -> Option<&'a Expression> {
-        if let TraversalOperator::Index(index) = self.steps.get(step)? { Some(index) } else { None }
-    }
-
-    /// The root and its first `steps` steps.
-    fn through(&self, steps: usize) -> Range<usize> {
-        self.start..self.ends[steps]
-    }
-
-    /// The first step from `from` on that names an attribute.
-    fn next_name(&self, from: usize) -> Option<(usize, &'a str)> {
-        (from..self.steps.len()).find_map(|step| Some((step, self.name(step)?)))
-    }
-}
-
-/// Calls `found` with each reference in `expression`, outer ones first.
-pub fn each_reference(expression: &Expression, found: &mut dyn FnMut(&Reference<'_>)) {
-    struct Finder<'f>(&'f mut dyn FnMut(&Reference<'_>));
-    impl Visit for Finder<'_> {
-        fn visit_expr(&mut self, expression: &Expression) {
-            match Reference::of(expression) {
-                Some(reference) => {
-                    self.0(&reference);
-                    (0..reference.steps.len())
-                        .filter_map(|step| reference.index(step))
-                        .for_each(|index| self.visit_expr(index));
-                }
-                None => visit::visit_expr(self, expression),
-            }
-        }
-    }
-    Finder(found).visit_expr(expression);
-}
-
-/// The job that `expression` is, whole.
-pub fn whole_job(expression: &Expression) -> Option<&str> {
-    Reference::of(expression).filter(|reference| reference.root == JOB && reference.steps.len() == 1)?.name(0)
-}
 
 pub const PASSED_ON: &str = "this passes the whole job on. Where it is used, `identity[0]` must become `identity`";
 
@@ -103,23 +39,6 @@ impl Visit for WholeJobs {
         self.is_passed_on |= !["keys", "length"].contains(&call.name.name.as_str())
             && call.args.iter().any(|argument| whole_job(argument).is_some());
         visit::visit_func_call(self, call);
-    }
-}
-
-#[derive(Default)]
-pub struct Findings {
-    /// Nothing is written while there is one.
-    pub problems: RefCell<Vec<String>>,
-    pub notes: RefCell<Vec<String>>,
-}
-
-impl Findings {
-    pub fn problem(&self, at: String, text: impl std::fmt::Display) {
-        self.problems.borrow_mut().push(format!("{at}: {text}"));
-    }
-
-    pub fn note(&self, at: String, text: impl std::fmt::Display) {
-        self.notes.borrow_mut().push(format!("{at}: {text}"));
     }
 }
 
