@@ -1,4 +1,4 @@
-# A tag such as v1.2.3 makes a draft release. With the secret GPG_PRIVATE_KEY (no passphrase) it is signed.
+# A tag such as v1.2.3 makes a signed draft release. It needs the secret GPG_PRIVATE_KEY, with no passphrase.
 name: Release
 
 on:
@@ -13,7 +13,18 @@ defaults:
     shell: bash
 
 jobs:
+  key:
+    runs-on: ubuntu-24.04
+    steps:
+      - env:
+          GPG_PRIVATE_KEY: ${{ secrets.GPG_PRIVATE_KEY }}
+        run: |
+          if [[ -z "$GPG_PRIVATE_KEY" ]]; then
+            echo "The secret GPG_PRIVATE_KEY is not set; see docs/guides/publishing.md." >&2 && exit 1
+          fi
+
   build:
+    needs: key
     strategy:
       matrix:
         include:
@@ -68,9 +79,10 @@ jobs:
           fi
           options=()
           for build in builds/*; do options+=(--binary "${build##*/}=$build"); done
-          if [[ -n "$GPG_PRIVATE_KEY" ]]; then
-            gpg --batch --import <<<"$GPG_PRIVATE_KEY"
-            options+=(--sign "$(gpg --list-secret-keys --with-colons | awk -F: '$1 == "fpr" { print $10; exit }')")
+          gpg --batch --import <<<"$GPG_PRIVATE_KEY"
+          key="$(gpg --list-secret-keys --with-colons | awk -F: '$1 == "fpr" { print $10; exit }')"
+          if [[ -z "$key" ]]; then
+            echo "GPG_PRIVATE_KEY holds no private key." >&2 && exit 1
           fi
-          builds/linux_amd64 package "${options[@]}"
+          builds/linux_amd64 package "${options[@]}" --sign "$key"
           gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes "dist/releases/$version"/*
