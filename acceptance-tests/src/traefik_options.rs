@@ -112,7 +112,10 @@ impl Program {
             SLICE => _ = options.insert(path, Kind::List),
             STRING => _ = options.insert(path, Kind::Text),
             BOOL => _ = options.insert(path, Kind::Flag),
-            INTERFACE => _ = options.insert(path, Kind::Anything),
+            INTERFACE => {
+                options.insert(path.strip_suffix(".*").unwrap().into(), Kind::Section);
+                options.insert(path, Kind::Anything);
+            }
             _ => _ = options.insert(path, Kind::Number),
         }
     }

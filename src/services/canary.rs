@@ -1,8 +1,9 @@
 //! Telling canaries from stable instances, and naming their service.
 
 use super::instance::Instance;
+use crate::text;
 
-const TRAEFIK_TAG: &str = "traefik.consulcatalog.canary=true";
+const TRAEFIK_KEY: &str = "traefik.consulcatalog.canary";
 
 /// What makes an instance a canary, beside Traefik's own tag.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +28,8 @@ impl Marking {
 }
 
 pub fn has_traefik_tag(instance: &Instance) -> bool {
-    instance.tags.iter().any(|tag| tag.eq_ignore_ascii_case(TRAEFIK_TAG))
+    let mut pairs = instance.tags.iter().filter_map(|tag| tag.split_once('='));
+    pairs.any(|(key, value)| key.eq_ignore_ascii_case(TRAEFIK_KEY) && text::flag(value) == Some(true))
 }
 
 /// The service under which a canary appears.
@@ -51,7 +53,7 @@ mod tests {
         let (usual, by_tag) = (Marking::default(), Marking { tag: Some("next".into()), meta_key: None });
         assert!(
             usual.is_canary(&tagged("canary"))
-                && usual.is_canary(&tagged(TRAEFIK_TAG))
+                && usual.is_canary(&tagged("traefik.consulcatalog.canary=1"))
                 && !usual.is_canary(&tagged("next"))
         );
         assert!(by_tag.is_canary(&tagged("next")) && !by_tag.is_canary(&tagged("canary")));

@@ -218,3 +218,58 @@ fn an_option_of_traefik_3_costs_one_instance_on_traefik_2() {
     assert_eq!(routes.by_file().answers("web", false), "plain");
     assert_eq!(cluster.routes(Flavour::THREE_WITH_OLD_RULES, "").by_file().answers("web", false), "modern plain");
 }
+
+#[test]
+fn a_canary_under_a_wider_rule_gets_only_what_the_stable_one_leaves() {
+    let cluster = Cluster::start();
+    let wider = "traefik.http.routers.web.rule=Host(`web`) || Host(`preview`)";
+    cluster.add("web", "stable", &[WEB]);
+    cluster.add("web", "canary", &["canary", "sluice.canary.header=false", FIFTH, wider]);
+    cluster.add("db", "old", &TCP);
+    cluster.add(
+        "db",
+        "new",
+        &["traefik.consulcatalog.canary=1", TCP[0], "traefik.tcp.routers.db.entrypoints=raw,none"],
+    );
+    for flavour in [Flavour::THREE, Flavour::TWO] {
+        let traefik = cluster.routes(flavour, "").by_file();
+        assert_eq!(percent(&traefik, "web", "canary"), 20);
+        assert_eq!([traefik.answers("preview", false), traefik.answers("raw", false)], ["canary", "old"]);
+    }
+}
+
+#[test]
+fn of_instances_that_differ_in_entry_points_the_most_take_those_in_common() {
+    let cluster = Cluster::start();
+    cluster.add("web", "a", &[WEB]);
+    for id in ["b", "c"] {
+        cluster.add("web", id, &[WEB, "traefik.http.routers.web.entrypoints=web"]);
+    }
+    let routes = cluster.routes(Flavour::THREE, "");
+    assert!(routes.said.contains("a.n1.dc1: its router web has other entry points"), "{}", routes.said);
+    for (traefik, _) in routes.both() {
+        assert_eq!(traefik.answers("web", false), "b c");
+    }
+}
+
+#[test]
+fn odd_tags_that_traefik_serves_are_served_in_both_forms() {
+    let cluster = Cluster::start();
+    let odd = [
+        "middlewares.a.errors.statusrewrites.418=404",
+        "middlewares.b.headers.customrequestheaders.0=b",
+        "middlewares.c.plugin.name=true",
+        "services.web.loadbalancer.server.port=",
+        "serverstransports.d.insecureskipverify=true",
+    ];
+    for (id, tag) in odd.iter().enumerate() {
+        cluster.add("web", &format!("i{id}"), &[WEB, &format!("traefik.http.{tag}")]);
+    }
+    for (flavour, expected) in [(Flavour::THREE, "i0 i1 i2 i3 i4"), (Flavour::TWO, "i1 i2 i3 i4")] {
+        let routes = cluster.routes(flavour, "");
+        assert!(routes.said.contains("traefik.kv lacks traefik/http/middlewares/b/"), "{}", routes.said);
+        for (traefik, _) in routes.both() {
+            assert_eq!(traefik.answers("web", false), expected);
+        }
+    }
+}

@@ -92,7 +92,9 @@ impl DataSource<Sluice> for Canaries {
     async fn read(call: &mut Call<Sluice>, config: Self) -> Result<Self> {
         let selector = config.selection.selector(&Deployment::default())?;
         let instances = Vec::from_iter(config.selection.look(call, &selector).await?.instances().cloned());
-        let (document, warnings) = traefik::routing(&instances, &config.policy(selector.marking.clone()));
+        let (document, mut warnings) = traefik::routing(&instances, &config.policy(selector.marking.clone()));
+        let kv =
+            traefik::keys(config.kv_root.text().unwrap_or("traefik").trim_end_matches('/'), &document, &mut warnings);
         // Terraform would show only the first of several.
         if !warnings.is_empty() {
             call.report(Diagnostic::warning("Not every instance is routed as its tags say", text::lines(&warnings)));
@@ -101,7 +103,6 @@ impl DataSource<Sluice> for Canaries {
         let shown = instances.into_iter().filter(|instance| config.selection.health().admits(instance));
         let (canaries, stable): (Vec<_>, Vec<_>) = shown.partition(|instance| selector.marking.is_canary(instance));
         let renamed = canaries.iter().map(|own| Instance { name: canary::service_name(own), ..(**own).clone() }.into());
-        let kv = traefik::keys(config.kv_root.text().unwrap_or("traefik").trim_end_matches('/'), &document);
         Ok(Self {
             stable: service_map(by_key(stable)),
             canary: service_map(by_key(renamed)),

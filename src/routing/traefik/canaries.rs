@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::declaration::{Declaration, Protocol, Reach, Router, plain};
+use super::declaration::{Declaration, Protocol, Reach, Router, just_below, plain};
 use super::options::Version;
 use crate::services::canary;
 use crate::services::instance::Instance;
@@ -44,6 +44,22 @@ impl Wishes {
             notes.push("sluice.canary.header must be true or false".into());
         }
         Self { weight: weight.flatten().unwrap_or(0), header: header.flatten() }
+    }
+}
+
+/// Tells of Sluice's own tags that have no effect.
+pub fn check_tags(instance: &Instance, is_canary: bool, notes: &mut Vec<String>) {
+    const KEYS: [&str; 4] =
+        ["sluice.canary.weight", "sluice.canary.header", "sluice.canary.name", "sluice.canary.suffix"];
+    for tag in instance.tags.iter().filter(|tag| tag.starts_with("sluice.canary")) {
+        let key = tag.split('=').next().unwrap_or_default().trim();
+        if !KEYS.contains(&key) || !tag.contains('=') {
+            notes.push(format!("the tag {key:?} means nothing; there are {}, each with `=`", text::list(&KEYS)));
+        } else if !is_canary && KEYS[..2].contains(&key) {
+            notes.push(format!(
+                "it has {key} but is no canary, so it gets a stable instance's traffic; add the canary tag"
+            ));
+        }
     }
 }
 
@@ -132,9 +148,25 @@ impl<'a> Twins<'a> {
         }
     }
 
+    /// The priority at which a wider rule leaves the stable routers their requests, unless it asks to outrank them.
+    fn leaving_room(&self, owner: &Declaration, router: &Router) -> Option<i64> {
+        let service = owner.instance.name.as_str();
+        let stable = self.by_service.get(service).filter(|_| self.served.contains(service))?.values();
+        let lowest =
+            stable.filter(|(other, _)| other.reach.overlaps(&router.reach)).map(|(other, _)| other.priority()).min()?;
+        let outranks = router.settings["priority"].as_i64().is_some_and(|given| given > lowest && given != 0);
+        (!outranks && router.priority() >= lowest).then(|| just_below(lowest))
+    }
+
     /// `router` as Traefik gets it.
-    pub fn finish(&self, router: &Router, way: Way, header: &Header, syntax: Version) -> Router {
+    pub fn finish(&self, owner: &Declaration, router: &Router, way: Way, header: &Header, syntax: Version) -> Router {
         let (mut finished, twin) = (router.clone(), self.priority(router));
+        if way == Way::AsWritten
+            && !router.needs(header)
+            && let Some(priority) = self.leaving_room(owner, router)
+        {
+            finished.settings["priority"] = priority.into();
+        }
         // Just above its stable twin, so that it does not outrank the more specific routers of other services.
         if way == Way::Flagged || (router.needs(header) && twin >= Some(router.priority())) {
             finished.settings["priority"] = router.priority().max(twin.unwrap_or(i64::MIN)).saturating_add(1).into();

@@ -1,6 +1,6 @@
 //! What one instance declares for one protocol, with the defaults that Traefik's catalog provider fills in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Map, Value, json};
 
@@ -147,10 +147,31 @@ impl<'a> Declaration<'a> {
     }
 }
 
+impl Reach {
+    /// Whether both plainly take some of the same requests. Rules that overlap in other ways are not found.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (own, others) = (&self.entry_points, &other.entry_points);
+        let shares_entry_point = own.is_empty() || others.is_empty() || own.iter().any(|name| others.contains(name));
+        let shares_rule = self.rule.as_ref().zip(other.rule.as_ref()).is_some_and(|(own, other)| {
+            let own = BTreeSet::from_iter(own.alternatives());
+            other.alternatives().iter().any(|rule| own.contains(rule))
+        });
+        self.has_tls == other.has_tls && shares_entry_point && shares_rule
+    }
+}
+
+/// The next lower priority. Traefik takes 0 for none.
+pub fn just_below(priority: i64) -> i64 {
+    if priority == 1 { -1 } else { priority.saturating_sub(1) }
+}
+
 impl Router {
     /// As given, or as Traefik works it out.
     pub fn priority(&self) -> i64 {
-        let length = self.settings["rule"].as_str().map_or(0, str::len) as i64;
+        let length = match &self.reach.rule {
+            Some(Rule::Matcher(name, hosts)) if name == "hostsni" && hosts == &["*"] => -1,
+            _ => self.settings["rule"].as_str().map_or(0, str::len) as i64,
+        };
         self.settings["priority"].as_i64().filter(|priority| *priority != 0).unwrap_or(length)
     }
 

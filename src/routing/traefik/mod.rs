@@ -29,22 +29,28 @@ pub fn file(document: &Value) -> String {
     format!("{document:#}\n").replace("{{", "{\\u007b").replace("\\u007b{", "\\u007b\\u007b")
 }
 
-/// The configuration as keys below `root`, for the Consul KV provider.
-pub fn keys(root: &str, document: &Value) -> BTreeMap<String, String> {
-    fn flatten(path: String, value: &Value, keys: &mut BTreeMap<String, String>) {
+/// The configuration as keys below `root`, for the Consul KV provider. `warnings` gets what that cannot take.
+pub fn keys(root: &str, document: &Value, warnings: &mut Vec<String>) -> BTreeMap<String, String> {
+    let (mut keys, mut open) = (BTreeMap::new(), vec![(root.to_string(), document)]);
+    while let Some((path, value)) = open.pop() {
         match value {
             Value::Object(fields) if fields.is_empty() => _ = keys.insert(path, "true".into()),
             Value::Object(fields) => {
-                fields.iter().for_each(|(name, field)| flatten(format!("{path}/{name}"), field, keys))
+                for (name, field) in fields {
+                    // Traefik takes a number for an index, and then refuses all keys.
+                    if !name.bytes().all(|byte| byte.is_ascii_digit()) {
+                        open.push((format!("{path}/{name}"), field));
+                    } else if path.ends_with("/errors/statusRewrites") {
+                        open.push((format!("{path}/{name}-{name}"), field));
+                    } else {
+                        warnings.push(format!("traefik.kv lacks {path}/{name}, as a name there cannot be a number"));
+                    }
+                }
             }
-            Value::Array(items) => {
-                items.iter().enumerate().for_each(|(i, item)| flatten(format!("{path}/{i}"), item, keys))
-            }
+            Value::Array(items) => open.extend(items.iter().enumerate().map(|(i, item)| (format!("{path}/{i}"), item))),
             other => _ = keys.insert(path, other.as_str().map_or_else(|| other.to_string(), String::from)),
         }
     }
-    let mut keys = BTreeMap::new();
-    flatten(root.into(), document, &mut keys);
     keys.remove(root);
     keys
 }

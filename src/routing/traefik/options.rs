@@ -76,7 +76,7 @@ const TABLE: &[(&str, &str)] = &[
         serialNumber? domainComponent?"),
     ("http.middlewares.*.passTLSClientCert.info.subject", "country? province? locality? organization? \
         organizationalUnit? commonName? serialNumber? domainComponent?"),
-    ("http.middlewares.*.plugin", "*.**"),
+    ("http.middlewares.*.plugin", "*! *.**"),
     ("http.middlewares.*.rateLimit", "average% period~ burst%"),
     ("http.middlewares.*.rateLimit.redis", "+endpoints, +tls.ca +tls.cert +tls.key +tls.insecureSkipVerify? \
         +username +password +db% +poolSize% +minIdleConns% +maxActiveConns% +readTimeout~ +writeTimeout~ \

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::canaries::{Canary, Header, Wishes};
+use super::canaries::{self, Canary, Header, Wishes};
 use super::declaration::{Declaration, Protocol};
 use super::options::Version;
 use super::section::Section;
@@ -75,6 +75,7 @@ impl<'a> Gathered<'a> {
             Tags::Given(own) => Some(own),
         };
         let Some(document) = document else { return Ok(()) };
+        canaries::check_tags(instance, is_canary, notes);
         let wishes = is_canary.then(|| Wishes::of(instance, notes));
         for declared in Declaration::all(instance, &document, policy.syntax, notes)? {
             let section = self.sections.entry(declared.protocol).or_default();

@@ -39,6 +39,14 @@ impl Rule {
         }
     }
 
+    /// The rules of which one must match.
+    pub fn alternatives(&self) -> Vec<&Self> {
+        match self {
+            Self::Any(rules) => rules.iter().flat_map(Self::alternatives).collect(),
+            other => vec![other],
+        }
+    }
+
     /// Whether it makes sense only in the syntax of Traefik 2.
     pub fn is_old(&self) -> bool {
         let is_new = |name: &str, _: &[String]| ["header", "headerregexp", "pathregexp", "queryregexp"].contains(&name);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Map, Value};
 
 use super::canaries::{self, Canary, Header, Twins, Way};
-use super::declaration::{Declaration, Protocol, Reach};
+use super::declaration::{Declaration, Protocol, Reach, just_below};
 use super::middlewares;
 use super::names::Names;
 use super::options::Version;
@@ -49,12 +49,13 @@ impl Section<'_> {
         for claim in canary_claims.iter().filter(|claim| claim.weight > 0 && claim.way != Way::AsWritten) {
             sharing.entry(&claim.router.reach).or_default().push(claim);
         }
-        for route in writer.routes(&stable_claims) {
-            writer.stable_router(&route, sharing.get(&route[0].router.reach).map_or(&[], Vec::as_slice));
+        let routes = writer.routes(&stable_claims);
+        for (route, gives_way) in routes.iter().zip(side::gives_way(&routes)) {
+            writer.stable_router(route, gives_way, sharing.get(&route[0].router.reach).map_or(&[], Vec::as_slice));
         }
         for route in writer.routes(&canary_claims) {
             let first = leader(&route);
-            writer.canary_router(&route, twins.finish(first.router, first.way, header, syntax).settings);
+            writer.canary_router(&route, twins.finish(first.owner, first.router, first.way, header, syntax).settings);
         }
 
         let parts = [("routers", writer.routers), ("services", writer.pools.written), ("middlewares", middlewares)];
@@ -131,12 +132,22 @@ impl<'a> Writer<'a> {
     }
 
     /// `sharing` are the canaries that want a share of its requests.
-    fn stable_router(&mut self, route: &Route<'a>, sharing: &[&Claim]) {
+    fn stable_router(&mut self, route: &Route<'a>, gives_way: bool, sharing: &[&Claim]) {
         let (first, pool) = (leader(route), self.stable.behind(route, &mut self.pools));
+        let mut settings = first.router.settings.clone();
+        if gives_way {
+            settings["priority"] = just_below(first.router.priority()).into();
+            for claim in route {
+                self.warn(
+                    claim,
+                    "has other entry points than most with its rule, so it gets only those that they lack",
+                );
+            }
+        }
         let Some(pool) = pool else {
             let elsewhere =
                 self.canaries.service(&first.router.service).map_or(&first.router.service, |pool| &pool.name);
-            return self.write(first, first.router.settings.clone(), elsewhere.clone());
+            return self.write(first, settings, elsewhere.clone());
         };
         let treatment = first.router.treatment();
         for claim in sharing.iter().filter(|claim| claim.router.treatment() != treatment) {
@@ -148,21 +159,32 @@ impl<'a> Writer<'a> {
             Some((percent, canaries)) => self.pools.share(&pool, &canaries, percent),
             None => pool.name.clone(),
         };
-        self.write(first, first.router.settings.clone(), service);
+        self.write(first, settings, service);
         self.stable_by_name.entry(&first.router.name).or_insert_with(|| pool.clone());
         self.stable_by_reach.entry(&first.router.reach).or_insert(pool);
     }
 
     fn canary_router(&mut self, route: &Route<'a>, settings: Value) {
-        let first @ Claim { owner, router, way, .. } = leader(route);
+        let first @ Claim { router, way, .. } = leader(route);
         if *way == Way::ShareOnly {
-            for claim in route.iter().filter(|claim| claim.weight == 0 && owner.protocol == Protocol::Http) {
+            for claim in route.iter().filter(|claim| claim.weight == 0) {
                 self.warn(
                     claim,
                     "has the rule of the stable instances and no header, so it needs sluice.canary.weight",
                 );
             }
             return;
+        }
+        if *way == Way::Flagged
+            && settings.get("middlewares").is_some()
+            && !self.stable_by_reach.contains_key(&router.reach)
+        {
+            for claim in route.iter().filter(|claim| claim.weight > 0) {
+                self.warn(
+                    claim,
+                    "has middlewares and a rule that no stable router has, so its share does not pass them",
+                );
+            }
         }
         let twin = self.stable_by_reach.get(&router.reach).or(self.stable_by_name.get(router.name.as_str()));
         let service = match (self.canaries.behind(route, &mut self.pools), twin.filter(|_| *way == Way::Flagged)) {

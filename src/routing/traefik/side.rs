@@ -44,6 +44,24 @@ pub fn routes<'a>(claims: &'a [Claim<'a>]) -> (Vec<Route<'a>>, Vec<&'a Claim<'a>
     (routes, losers)
 }
 
+/// Versions of a router that differ only in their entry points would tie on those that they share. For each route, whether
+/// it gives way to one with more instances, or as many and older.
+pub fn gives_way(routes: &[Route]) -> Vec<bool> {
+    let mut versions = BTreeMap::<_, Vec<usize>>::new();
+    for (at, route) in routes.iter().enumerate() {
+        let router = route[0].router;
+        versions.entry((&router.name, &router.reach.rule, router.priority())).or_default().push(at);
+    }
+    let (mut result, rank) = (vec![false; routes.len()], |at: usize| (routes[at].len(), Reverse(at)));
+    for all in versions.values() {
+        for &own in all {
+            let overlaps = |other: usize| routes[other][0].router.reach.overlaps(&routes[own][0].router.reach);
+            result[own] = all.iter().any(|&other| rank(other) > rank(own) && overlaps(other));
+        }
+    }
+    result
+}
+
 fn since(route: &Route) -> Option<u64> {
     route.iter().map(|claim| claim.owner.instance.created).min()
 }

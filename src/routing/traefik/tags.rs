@@ -34,6 +34,13 @@ pub fn parse(tags: &[String], version: Version, notes: &mut Vec<String>) -> Resu
             (["traefik", "consulcatalog", "connect"], Some(value)) if flag(value) == Ok(true) => {
                 Err("asks for Connect, which only Traefik's catalog provider has".into())
             }
+            (
+                ["traefik", "http" | "tcp", "serverstransports", ..] | ["traefik", "http", "routers", _, "parentrefs"],
+                _,
+            ) => {
+                notes.push(format!("the tag {key:?} has no effect, as Traefik takes that only from a file"));
+                Ok(())
+            }
             // Traefik reads these, and uses only its own.
             (["traefik", "http", "models", ..], _) => Ok(()),
             (["traefik", "http" | "tcp" | "udp", ..] | ["traefik", "tls", "stores", "default", ..], Some(value)) => {
@@ -160,6 +167,7 @@ fn convert(kind: Type, text: &str) -> Result<Option<Value>, String> {
     }
     Ok(Some(match kind {
         Type::Text => text.into(),
+        Type::Number if text.is_empty() => return Ok(None),
         Type::Number => text.parse::<i64>().map_err(|_| "must be a whole number")?.into(),
         Type::Flag => flag(text)?.into(),
         Type::Duration if GO_DURATION.is_match(text) => text.into(),

@@ -133,6 +133,21 @@ fn a_canary_with_a_share_takes_all_when_no_stable_instance_is_healthy() {
     assert_eq!(rules, [("Host(`old`)".into(), "2".into())].into());
 }
 
+#[test]
+fn a_slip_in_a_canary_is_told() {
+    let guarded =
+        ["traefik.http.routers.admin.rule=Path(`/admin`)", "traefik.http.routers.admin.middlewares=auth@file"];
+    for (tags, expected) in [
+        (&["sluice.canary.weight=10", "Canary"][..], "is no canary"),
+        (&["canary", "sluice.canary.wieght=10"], "\"sluice.canary.wieght\" means nothing"),
+        (&["canary", "sluice.canary.weight=10%"], "a whole number from 0 to 100"),
+        (&["canary", "sluice.canary.weight=10", guarded[0], guarded[1]], "its share does not pass them"),
+    ] {
+        let warnings = route(&[at(1, &[OLD]), at(2, &[tags, &[OLD]].concat())]).1;
+        assert!(warnings.len() == 1 && warnings[0].contains(expected), "{warnings:?}");
+    }
+}
+
 const MOST_FORMS: &str = "canary sluice.canary.weight=20 sluice.canary.header=true traefik.enable=true \
         traefik.http.routers.web.rule=Host(`old`)&&!(Path(\"/a\")||Method(`GET`)) traefik.http.routers.web.priority=7 \
         traefik.http.routers.web.tls=true traefik.http.routers.web.tls.domains[0].main=a traefik.http.routers.web.middlewares=m,n \
