@@ -126,6 +126,23 @@ fn in_either_mode_an_element_can_be_skipped_retried_run_and_destroyed() {
 }
 
 #[test]
+fn an_element_is_not_called_destroyed_while_its_destroy_fails() {
+    let consul = Consul::start();
+    consul.register("web", "a");
+    let workspace = watching(&consul, &(NO_BUFFER.to_string() + &task("t", REGISTER, "")));
+    let kept =
+        "resource \"terraform_data\" \"kept\" {\n for_each = var.services\n lifecycle { prevent_destroy = true }\n}";
+    workspace.write("log/kept.tf", kept);
+    let watcher = workspace.watch();
+    await_elements(&watcher, "t", "a done");
+    workspace.task(&["destroy", "t", "a.n1.dc1"]).succeeds();
+    eventually("it fails twice", || watcher.failures("t") > 1);
+    await_elements(&watcher, "t", "a destroying");
+    workspace.task(&["retry", "t", "a.n1.dc1"]).succeeds();
+    await_elements(&watcher, "t", "a done");
+}
+
+#[test]
 fn a_task_that_is_stuck_switches_to_elements_and_back_with_nothing_run_again_or_destroyed() {
     let consul = Consul::start();
     consul.register("web", "a");

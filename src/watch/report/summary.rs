@@ -65,6 +65,8 @@ pub struct Summary {
     pub forgotten: Vec<String>,
     /// The entries that the next run of the task's own state handles.
     pub shared: BTreeSet<u64>,
+    /// The elements that the task's own state has yet to lose.
+    pub dropping: BTreeSet<String>,
     /// The view's `from`.
     pub from: u64,
 }

@@ -13,7 +13,7 @@ use crate::watch::report::Activity;
 #[derive(Serialize)]
 pub struct Element {
     pub key: String,
-    /// `done`, `waiting`, `running`, `failed`, `awaiting_approval`, `skipped`, `destroyed` or `forgotten`.
+    /// `done`, `waiting`, `running`, `failed`, `awaiting_approval`, `skipped`, `destroying`, `destroyed` or `forgotten`.
     pub state: &'static str,
     /// Its workspace, if it ran with `isolation = "element"`.
     pub workspace: String,
@@ -47,6 +47,7 @@ pub async fn elements_of(context: &Context, handle: &Handle) -> Result<Vec<Eleme
         let (state, reason) =
             match lists.into_iter().find_map(|(state, list)| Some((state, list.iter().find(is_about)?))) {
                 Some((state, activity)) => (state, activity.reason.clone().filter(|_| activity.element.is_some())),
+                None if control.destroyed.contains(key) && summary.dropping.contains(key) => ("destroying", None),
                 None if control.destroyed.contains(key) => ("destroyed", None),
                 None if is_done => ("done", None),
                 None if control.skipped.contains(key) => ("skipped", None),

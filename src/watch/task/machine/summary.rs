@@ -51,19 +51,15 @@ impl Tenure {
             self.memory.as_ref().is_some_and(|memory| !memory.ledger().is_handled(*sequence))
         };
         let open = || self.agenda.unhandled.iter().filter(is_open);
+        let shared = || self.agenda.units.iter().take(1).filter(|unit| unit.element.is_none());
+        let dropped = shared().flat_map(|unit| &unit.causes).filter(|cause| cause.r#type == "dropped");
         let mut summary = Summary {
             holds_lock: true,
             holding: self.agenda.holding.clone(),
             oldest_unhandled: open().map(|(_, time)| *time).min(),
             forgotten: self.agenda.forgotten.clone(),
-            shared: self
-                .agenda
-                .units
-                .iter()
-                .take(1)
-                .filter(|unit| unit.element.is_none())
-                .flat_map(|unit| unit.sequences.clone())
-                .collect(),
+            shared: shared().flat_map(|unit| unit.sequences.clone()).collect(),
+            dropping: dropped.map(|cause| cause.key.clone()).collect(),
             from: self.memory.as_ref().map_or(0, |memory| memory.from()),
             ..Summary::default()
         };
