@@ -1,4 +1,10 @@
 # Three modules on the same services. Each has the same shape; only the event that feeds it differs.
+#
+#   consul agent -dev &
+#   consul services register -name web -port 8080
+#   terraform init && terraform apply
+#   consul services deregister -id web
+#   terraform apply
 
 terraform {
   required_providers {

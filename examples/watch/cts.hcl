@@ -1,4 +1,9 @@
-# terraform-provider-sluice watch -config-file cts.hcl
+# Three tasks on the same services. What each writes is in sync-tasks/TASK/.
+#
+#   consul agent -dev &
+#   terraform-provider-sluice watch -config-file cts.hcl &
+#   consul services register -name orders -port 8080
+#   consul services deregister -id orders
 
 buffer_period {
   min = "1s"

@@ -52,7 +52,7 @@ pub struct Client {
 /// No watcher answers.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "no watcher answers at {0}. Run this as the watcher's user in the folder where it was started, or give -config-file, -socket or -http-addr"
+    "no watcher answers at {0}. Run this as the watcher's user in the folder where it was started, with its -config-file if that moves the socket; or give -socket or -http-addr"
 )]
 pub struct Unreachable(String);
 

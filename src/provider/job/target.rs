@@ -51,7 +51,7 @@ pub async fn plan_replay(call: &mut Call<Sluice>, id: Option<JobId>, start_time:
 
 model! {
     pub struct Target {
-        /// The job's ARM id: the `id` of an `azurerm_stream_analytics_job`, not its `job_id`.
+        /// The job's ARM id: the `id` of Sluice's or azurerm's job resource, not its `job_id`.
         job_id: String = required().check(Check::Text(|text| text.parse::<JobId>().map(drop))),
         /// How long each wait may take. Default `30m`.
         timeout: String = optional().check(DURATION),
