@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::Body;
 
-use super::children::{Child, LINKS};
+use super::children::{Children, LINKS};
 use super::findings::Findings;
 use super::source::{Located, Module};
 use super::traversal::{Reference, each_reference};
@@ -21,7 +21,7 @@ pub struct Graph<'a> {
     pub modules: &'a [Module],
     /// Each way in which that module is called.
     pub calls: Vec<Calls>,
-    pub children: &'a [Child<'a>],
+    pub children: &'a Children<'a>,
 }
 
 fn symbol(reference: &Reference<'_>) -> String {
@@ -51,10 +51,6 @@ impl Graph<'_> {
     /// What `node` refers to.
     fn needs(&self, (calls, name): &Node) -> Vec<Node> {
         let (module, parts) = (self.module(calls), Vec::from_iter(name.split('.')));
-        let labelled = |module, kind, labels: &[&str]| {
-            Module::blocks(module, kind)
-                .find(|block| labels.iter().enumerate().all(|(number, label)| block.label(number) == *label))
-        };
         let of = |calls: &[_], all: Vec<&Expression>| {
             Vec::from_iter(all.into_iter().flat_map(symbols).map(|symbol| (calls.to_vec(), symbol)))
         };
@@ -65,22 +61,25 @@ impl Graph<'_> {
             (["local", name], _) => of(calls, module.local(name).map(|(_, value)| value).into_iter().collect()),
             (["var", name], Some(((call, _), outer))) => of(
                 outer,
-                labelled(self.module(outer), "module", &[call]).and_then(|call| call.get(name)).into_iter().collect(),
+                Module::block(self.module(outer), "module", &[call])
+                    .and_then(|call| call.get(name))
+                    .into_iter()
+                    .collect(),
             ),
             (["module", call, output], _) if module.calls.contains_key(*call) && calls.len() < self.modules.len() => {
                 let inner = [calls.clone(), vec![(call.to_string(), module.calls[*call])]].concat();
-                of_block(&inner, labelled(self.module(&inner), "output", &[output]))
+                of_block(&inner, Module::block(self.module(&inner), "output", &[output]))
             }
-            (["module", call, ..], _) => of_block(calls, labelled(module, "module", &[call])),
-            (["data", labels @ ..], _) => of_block(calls, labelled(module, "data", labels)),
-            (labels @ [_, _], _) => of_block(calls, labelled(module, "resource", labels)),
+            (["module", call, ..], _) => of_block(calls, Module::block(module, "module", &[call])),
+            (["data", labels @ ..], _) => of_block(calls, Module::block(module, "data", labels)),
+            (labels @ [_, _], _) => of_block(calls, Module::block(module, "resource", labels)),
             _ => Vec::new(),
         }
     }
 
     /// The references that lead from `start` to `job` or to a child of it, if there are any.
     pub fn path_to_job(&self, start: &str, job: Located<'_>) -> Option<Vec<String>> {
-        let children = self.children.iter().filter(|child| std::ptr::eq(child.job.block, job.block));
+        let children = self.children.of(job).into_iter();
         let goals = BTreeSet::from_iter(children.map(|child| child.source.address()).chain([job.address()]));
         self.calls.iter().find_map(|calls| {
             let (mut open, mut seen) = (vec![((calls.clone(), start.to_string()), Vec::new())], BTreeSet::new());
@@ -98,7 +97,7 @@ impl Graph<'_> {
 
     /// A direct reference to the job is no cycle: it is replaced by the value.
     pub fn report(&self, findings: &Findings) {
-        for child in self.children {
+        for child in &self.children.all {
             let body = &child.source.block.body;
             let dropped = Vec::from_iter(
                 LINKS.iter().chain(&["resource_group_name", "depends_on"]).filter_map(|name| child.source.get(name)),

@@ -30,7 +30,7 @@ struct Fold<'a> {
 /// The block that takes the place of a job or a schedule, and its `moved` block.
 pub fn resource<'a>(scope: &Scope<'a>, resource: Located<'a>, graph: &Graph<'_>) -> String {
     let mut fold = Fold { scope: scope.within(resource), resource, depends_on: Vec::new(), ignore_changes: Vec::new() };
-    let children = Vec::from_iter(scope.children.iter().filter(|child| std::ptr::eq(child.job.block, resource.block)));
+    let children = scope.children.of(resource);
     let (mut attributes, mut owed, mut lifecycle) = (Attributes::new(), Vec::new(), None);
     let has_account = children.iter().any(|child| child.kind.is_none());
     let (items, last) = with_notes(&resource.file.text, resource.block);

@@ -113,7 +113,7 @@ fn all_calls(modules: &[Module]) -> BTreeMap<usize, Vec<Calls>> {
 
 fn rewrite<'a>(scope: &Scope<'a>, own: Located<'a>, graph: &Graph<'_>) -> Vec<Edit> {
     let block = own.block;
-    if scope.children.iter().any(|child| std::ptr::eq(child.source.block, block)) {
+    if scope.children.at(&own.address()).is_some_and(|child| std::ptr::eq(child.source.block, block)) {
         return vec![(fold::comments_above(own).0..span(block).end, names::removed(&own.address()).trim_end().into())];
     }
     match block.ident.as_str() {

@@ -4,7 +4,7 @@ use hcl_edit::expr::{Expression, ForExpr, FuncCall, TraversalOperator};
 use hcl_edit::structure::{Attribute, Body};
 use hcl_edit::visit::{self, Visit};
 
-use super::children::{Child, repetition};
+use super::children::{Child, Children, repetition};
 use super::findings::Findings;
 use super::names::{JOB, SCHEDULE, successor};
 use super::source::{Edit, File, Located, Module, edited, span};
@@ -46,7 +46,7 @@ impl Visit for WholeJobs {
 #[derive(Clone)]
 pub struct Scope<'a> {
     pub module: &'a Module,
-    pub children: &'a [Child<'a>],
+    pub children: &'a Children<'a>,
     pub findings: &'a Findings,
     pub file: &'a File,
     /// The job that it is being folded into. A resource cannot refer to itself.
@@ -87,13 +87,16 @@ impl<'a> Scope<'a> {
         }
     }
 
+    fn child_named_by(&self, item: &Expression) -> Option<&'a Child<'a>> {
+        let reference = Reference::of(item)?;
+        self.children.at(&format!("{}.{}", reference.root, reference.name(0)?))
+    }
+
     /// The items of a `depends_on`, with the job in place of each of its children.
     pub fn dependencies(&self, list: &Expression) -> Vec<String> {
         let mut all = Vec::new();
         for item in list.as_array().into_iter().flatten() {
-            let address = Reference::of(item)
-                .map(|reference| format!("{}.{}", reference.root, reference.name(0).unwrap_or_default()));
-            let child = self.children.iter().find(|child| Some(child.source.address()) == address);
+            let child = self.child_named_by(item);
             let code = child.map_or_else(|| self.code(item), |child| successor(&child.job.address()));
             all.extend((!all.contains(&code)).then_some(code));
         }
@@ -103,7 +106,7 @@ impl<'a> Scope<'a> {
     /// For a body that stays where it is.
     pub fn edits_in(&self, body: &Body) -> Vec<Edit> {
         let of_attribute = |attribute: &Attribute| {
-            let (value, source) = (&attribute.value, self.file.source(&attribute.value));
+            let value = &attribute.value;
             let is_job = |item| Reference::of(item).is_some_and(|own| own.root == JOB && own.next_name(1).is_none());
             if attribute.has_key("replace_triggered_by") && value.as_array().into_iter().flatten().any(is_job) {
                 let text = "the move updates the job, as each change to a child will; name one attribute, such as its id, \
@@ -111,7 +114,7 @@ impl<'a> Scope<'a> {
                 self.findings.note(self.file.at(value), text);
             }
             if attribute.has_key("depends_on")
-                && self.children.iter().any(|child| source.contains(&child.source.address()))
+                && value.as_array().into_iter().flatten().any(|item| self.child_named_by(item).is_some())
             {
                 vec![(span(value), format!("[{}]", self.dependencies(value).join(", ")))]
             } else {
@@ -142,7 +145,7 @@ impl<'a> Scope<'a> {
 
     fn rewrite(&self, reference: &Reference<'_>, jobs: &[String]) -> Result<Vec<Edit>, String> {
         let (root, pair) = (reference.root, format!("{}.{}", reference.root, reference.name(0).unwrap_or_default()));
-        if let Some(child) = self.children.iter().find(|child| child.source.address() == pair) {
+        if let Some(child) = self.children.at(&pair) {
             return self.of_child(reference, child).map(|edit| vec![edit]);
         }
         let job_steps =

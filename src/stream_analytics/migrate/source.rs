@@ -23,6 +23,7 @@ pub struct File {
     pub body: Body,
     /// What it had before, to be put back: a byte order mark, and its line end.
     pub manner: (&'static str, &'static str),
+    line_ends: Vec<usize>,
 }
 
 /// A block, and the file that it is in.
@@ -37,11 +38,13 @@ pub struct Module {
     pub files: Vec<File>,
     /// The local modules that it calls: by the call's name, their places in the configuration.
     pub calls: BTreeMap<String, usize>,
+    /// By a block's kind and labels, or `locals` and a name: its file, and its place in that.
+    places: BTreeMap<Vec<String>, (usize, usize)>,
 }
 
 impl File {
     pub fn at(&self, part: &impl Span) -> String {
-        format!("{}:{}", self.path.display(), line_at(&self.text, span(part).start))
+        format!("{}:{}", self.path.display(), 1 + self.line_ends.partition_point(|end| *end < span(part).start))
     }
 
     /// Makes `line` the first in `block`. A block on one line is opened up for that.
@@ -90,8 +93,33 @@ impl Module {
     }
 
     pub fn local(&self, name: &str) -> Option<(&File, &Expression)> {
-        self.blocks("locals").find_map(|locals| Some((locals.file, locals.get(name)?)))
+        let locals = self.block("locals", &[name])?;
+        Some((locals.file, locals.get(name)?))
     }
+
+    pub fn block(&self, kind: &str, labels: &[&str]) -> Option<Located<'_>> {
+        let (file, place) = self.places.get(&key(kind, labels.iter().copied()))?;
+        let file = &self.files[*file];
+        Some(Located { file, block: file.body.get(*place)?.as_block()? })
+    }
+}
+
+fn key<'a>(kind: &'a str, labels: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    [kind].into_iter().chain(labels).map(String::from).collect()
+}
+
+fn places(files: &[File]) -> BTreeMap<Vec<String>, (usize, usize)> {
+    let mut places = BTreeMap::new();
+    for (number, file) in files.iter().enumerate() {
+        for (place, block) in file.body.iter().enumerate().filter_map(|(place, item)| Some((place, item.as_block()?))) {
+            let keys = match block.ident.as_str() {
+                "locals" => block.body.attributes().map(|local| key("locals", [local.key.as_str()])).collect(),
+                kind => vec![key(kind, block.labels.iter().map(|label| label.as_str()))],
+            };
+            places.extend(keys.into_iter().map(|key| (key, (number, place))));
+        }
+    }
+    places
 }
 
 /// The module in `folder` first, and then each local one that it leads to. What cannot be read goes into `problems`.
@@ -101,7 +129,8 @@ pub fn load(folder: &Path, problems: &mut Vec<String>) -> Vec<Module> {
         let files = module_files(&folder)
             .into_iter()
             .filter_map(|path| read(path).map_err(|problem| problems.push(problem)).ok()?);
-        let mut module = Module { files: files.collect(), folder, calls: BTreeMap::new() };
+        let files = Vec::from_iter(files);
+        let mut module = Module { places: places(&files), files, folder, calls: BTreeMap::new() };
         let mut calls = BTreeMap::new();
         for call in module.blocks("module") {
             let Some(source) = call.get("source").and_then(Expression::as_str).filter(|source| source.starts_with('.'))
@@ -141,7 +170,8 @@ fn read(path: PathBuf) -> Result<Option<File>, String> {
     let body = hcl_edit::parser::parse_body(&text)
         .map_err(|error| format!("{}:{}: {}", path.display(), error.location().line(), error.message()))?;
     let mark = if bytes.starts_with("\u{feff}".as_bytes()) { "\u{feff}" } else { "" };
-    Ok(Some(File { path, text, body, manner: (mark, if bytes.contains(&b'\r') { "\r\n" } else { "\n" }) }))
+    let line_ends = text.match_indices('\n').map(|(at, _)| at).collect();
+    Ok(Some(File { path, text, body, line_ends, manner: (mark, if bytes.contains(&b'\r') { "\r\n" } else { "\n" }) }))
 }
 
 /// A range of a text, and what is to stand there.
