@@ -101,6 +101,13 @@ fn seeded_random_jobs_from_the_specifications_models_import_with_nothing_to_writ
     assert!(["eventgrid", "machine_learning", "reference_mssql", "synapse", "raw"].into_iter().all(has));
 }
 
+#[test]
+fn a_raw_child_with_signs_that_terraform_escapes_imports_with_no_change() {
+    let binding = json!({ "type": "Microsoft.MachineLearning/WebService", "properties": { "endpoint": "https://a.test/?b=<1>&c" } });
+    let function = json!({ "name": "score", "properties": { "type": "Scalar", "properties": { "binding": binding } } });
+    assert!(import_all(&[json!({ "properties": { "functions": [function] } })]).contains("jsonencode"));
+}
+
 /// Each job and each child, at any depth of a recording or an example, as a job.
 fn jobs_in(value: &Value, found: &mut Vec<Value>) {
     let properties = &value["properties"];

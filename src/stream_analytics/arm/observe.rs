@@ -85,7 +85,7 @@ fn definition(
         let properties = &with_whole_numbers(properties.clone());
         let found = declared.as_ref().map_or_else(|| writable(properties), |declared| project(declared, properties));
         if declared.as_ref() != Some(&found) {
-            values.set(&RAW_JSON, found.to_string().into());
+            values.set(&RAW_JSON, as_terraform_encodes(&found).into());
         }
     }
     let serialization = family.serialization().filter(|_| kind.serialized).map(|field| {
@@ -108,4 +108,10 @@ fn project(declared: &Json, found: &Json) -> Json {
         (Json::Number(a), Json::Number(b)) if a.as_f64() == b.as_f64() => declared.clone(),
         _ => found.clone(),
     }
+}
+
+/// `-generate-config-out` writes JSON as a call of `jsonencode`, whose result must be the same text.
+fn as_terraform_encodes(json: &Json) -> String {
+    let escaped = ['&', '<', '>', '\u{2028}', '\u{2029}'];
+    escaped.into_iter().fold(json.to_string(), |text, c| text.replace(c, &format!("\\u{:04x}", u32::from(c))))
 }
