@@ -273,7 +273,11 @@ async fn two_applies(switches: Switches, rival: Rival, offset: u64, mishap: Opti
     assert_safe(&job, is_whole, &case);
     let expected = if rival == Rival::Copy { ["two"; 4] } else { ["one", "one", "two", "two"] };
     assert_eq!((job.state().as_str(), paths(&job.definition())), ("Running", expected.map(Value::from)), "{case}");
-    assert_eq!(job.document["tags"], json!({ "team": "data" }), "{case}");
+    // A marker that lands just before the other's start cannot be removed from a job that takes no tags while it runs.
+    let is_stranded = |marker: &Value| !switches.live_tags && marker.as_str().unwrap().contains("stage=whole");
+    let mut tags = job.document["tags"].as_object().unwrap().clone();
+    tags.retain(|name, value| name != "sluice-marker" || !is_stranded(value));
+    assert_eq!(Value::from(tags), json!({ "team": "data" }), "{case}");
 }
 
 fn pairings() -> impl Iterator<Item = (Switches, Rival)> {
