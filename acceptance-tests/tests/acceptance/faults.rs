@@ -187,7 +187,7 @@ fn a_job_that_was_created_is_in_the_state_even_if_it_cannot_be_read() {
 #[test]
 fn a_scale_that_takes_the_job_down_is_recovered_from() {
     for (policy, left, state) in
-        [("stopped", "is left stopped", "Failed"), ("prior_state", "running as before", "Running")]
+        [("stopped", "is left in state Failed", "Failed"), ("prior_state", "running as before", "Running")]
     {
         let mut rig = Rig::running();
         let before = rig.live().definition();

@@ -41,7 +41,9 @@ fn without_verify_for_only_failed_is_an_error_and_an_old_condition_is_no_news() 
         rig.change_query();
         rig.apply().lacks("has started, but is not well");
     }
-    troubled(Symptom::Failed, 0).tf().try_apply().fails_with("Could not deserialize").says("left stopped");
+    let rig = troubled(Symptom::Failed, 0);
+    rig.tf().try_apply().fails_with("Could not deserialize").says("The job is left in state Failed");
+    assert_eq!(rig.live().state(), "Failed");
 }
 
 #[test]

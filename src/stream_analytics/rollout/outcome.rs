@@ -48,6 +48,8 @@ pub enum Left {
     Stopped {
         why: WhyStopped,
         was_running: bool,
+        /// Azure calls it `Failed`, which is at rest too.
+        is_failed: bool,
     },
     /// Between two states, or about to be.
     Passing(String),
@@ -140,9 +142,10 @@ impl fmt::Display for Failure {
             Left::RunningChanged => write!(f, "The job is running, and the state shows what it has of the change."),
             Left::Applied => write!(f, "The rest of the change is in."),
             Left::Restored => write!(f, "What had been written was undone, and the job is running as before."),
-            Left::Stopped { why, was_running: false } => write!(f, "The job is left stopped{why}."),
-            Left::Stopped { why, was_running: true } => {
-                write!(f, "The job is left stopped{why}. The next apply that succeeds starts it again.")
+            Left::Stopped { why, was_running, is_failed } => {
+                let state = if *is_failed { "in state Failed" } else { "stopped" };
+                let then = if *was_running { " The next apply that succeeds starts it again." } else { "" };
+                write!(f, "The job is left {state}{why}.{then}")
             }
             Left::Passing(state) => write!(f, "The job is left in state {state}. {NEXT}"),
             Left::ToAnother => write!(

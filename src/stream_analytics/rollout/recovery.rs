@@ -109,6 +109,6 @@ impl Progress {
     }
 
     pub fn left_stopped(&self, why: WhyStopped) -> Left {
-        Left::Stopped { why, was_running: self.marker.was_running }
+        Left::Stopped { why, was_running: self.marker.was_running, is_failed: self.job.state().is_failed() }
     }
 }
