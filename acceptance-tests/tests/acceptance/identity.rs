@@ -135,6 +135,18 @@ fn a_role_that_a_failed_apply_granted_goes_when_the_change_is_withdrawn() {
     rig.tf().assert_settled();
 }
 
+#[test]
+fn a_plan_warns_of_a_new_role_that_does_not_exist_but_not_of_a_scope_that_the_apply_may_make() {
+    for mut rig in [rig("terraform", true), rig("terraform", true).started()] {
+        use_identity(&mut rig.job);
+        rig.tf().plan().succeeds().lacks("does not exist");
+        rig.job["role_assignments"]["archive"]["role_definition_name"] = "Storage Blob Contributor".into();
+        rig.tf().plan().succeeds().says("does not exist").says(r#"role_assignments["archive"]"#);
+        rig.job["role_assignments"]["archive"]["scope"] = format!("/subscriptions/{SUBSCRIPTION}/wrong").into();
+        rig.tf().plan().succeeds().lacks("does not exist");
+    }
+}
+
 fn write_schedule(rig: &Rig, attributes: Value) {
     let mut schedule =
         json!({ "stream_analytics_job_id": "${sluice_stream_analytics_job.job.id}", "start_mode": "JobStartTime" });

@@ -110,6 +110,15 @@ pub fn no_roles(name: &str, users: &[Attribute]) -> Diagnostic {
     Diagnostic::warning(format!("The job {name} will probably not start"), detail)
 }
 
+pub fn roles_undefined(id: &JobId, assignments: &[RoleAssignment]) -> Diagnostic {
+    let detail = format!(
+        "Azure has no such role at the scope of {}. Check the spelling with `az role definition list`. Unless this apply \
+         defines the role first, it fails, and the job is not stopped.",
+        list(assignments)
+    );
+    Diagnostic::warning(format!("A role of the job {} does not exist", id.name), detail)
+}
+
 pub fn down_for_roles(id: &JobId) -> Diagnostic {
     let detail = "Its identity is made while it is stopped, and new roles take minutes to work. For two short stops \
                   instead, add identity and role_assignments first, and switch to Msi in a later apply.";

@@ -98,6 +98,7 @@ pub async fn plan(call: &mut Call<Sluice>, plan: &mut Plan<JobModel>) -> Result<
         let has_foreign_children = status.children.iter().any(|id| !old.children.contains_key(id));
         compile(call, &old, &new, has_foreign_children, rollout.starts_job()).await?;
     }
+    roles::warn_of_undefined(call, id.clone(), &prior.role_assignments, &plan.planned.role_assignments).await;
     // If unknown values turn out to be the old ones, the plan at apply finds no change and keeps the old `rollout`.
     let may_be_no_change =
         plan.planned.has_unknown() && rollout.change().differences.iter().all(|difference| !difference.certain);
@@ -154,6 +155,11 @@ async fn plan_creation(call: &mut Call<Sluice>, planned: &JobModel, new: &Spec, 
     }
     require_within_limits(call, &Spec::default(), new)?;
     plan::require_creatable(new, policy).map_err(refused)?;
+    if let Some((group, name)) = new[&RESOURCE_GROUP].text().zip(new[&NAME].text())
+        && let Ok(id) = call.provider.job_id(group, name)
+    {
+        roles::warn_of_undefined(call, id, &Attr::Null, &planned.role_assignments).await;
+    }
     compile(call, &Spec::default(), new, false, policy.runs_after_apply(false)).await
 }
 

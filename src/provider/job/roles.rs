@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use super::notices;
 use crate::model;
 use crate::plugin::{Attr, Call, Check, Diagnostic, Path, optional, required};
 use crate::provider::config::Sluice;
+use crate::stream_analytics::JobId;
 use crate::stream_analytics::arm::Client;
 use crate::stream_analytics::rollout::roles;
 use crate::stream_analytics::schema::rules;
@@ -62,6 +64,20 @@ pub fn validate(roles: &Roles, has_identity: bool) -> Vec<Diagnostic> {
         }
     }
     problems
+}
+
+/// Warns of each role that is new in `planned` and that Azure does not have. That is no error: the apply may define it first.
+pub async fn warn_of_undefined(call: &mut Call<Sluice>, id: JobId, prior: &Roles, planned: &Roles) {
+    let (before, mut added) = (assignments(prior), assignments(planned));
+    added.retain(|assignment| !before.contains(assignment));
+    if added.is_empty() || !call.provider.knows_azure() {
+        return;
+    }
+    let Ok(client) = call.provider.job(id).await else { return };
+    let undefined = roles::undefined(&client, added).await;
+    if !undefined.is_empty() {
+        call.report(notices::roles_undefined(&client.id, &undefined));
+    }
 }
 
 /// `roles` without those that `principal` does not have, so that the next plan grants them again.

@@ -15,6 +15,8 @@ use crate::stream_analytics::spec::{Attribute, ChildId};
 /// Microsoft says that a new role can take this long to work.
 const PATIENCE: Duration = Duration::from_secs(600);
 pub(super) const TRY_EVERY: Duration = Duration::from_secs(10);
+/// How long a plan waits to hear whether a role exists.
+const LOOKUP_LIMIT: Duration = Duration::from_secs(10);
 
 fn during(assignment: &RoleAssignment) -> Step {
     Step::Grant(assignment.to_string())
@@ -23,6 +25,14 @@ fn during(assignment: &RoleAssignment) -> Step {
 async fn find(client: &Client, assignment: &RoleAssignment) -> Result<Grant, Error> {
     let found = client.find_role(assignment).await.map_err(Error::during(during(assignment)))?;
     Ok(found.ok_or_else(|| Refusal::NoSuchRole(assignment.to_string()))?)
+}
+
+/// Those whose role Azure says it does not have. What it cannot tell, as of a scope that is yet to be made, is left to [`check`].
+pub async fn undefined(client: &Client, assignments: Vec<RoleAssignment>) -> Vec<RoleAssignment> {
+    let lookups = assignments.iter().map(|assignment| checks::ask(LOOKUP_LIMIT, client.find_role(assignment)));
+    let answers = futures::future::join_all(lookups).await;
+    let is_undefined = |(assignment, answer)| matches!(answer, Ok(None)).then_some(assignment);
+    assignments.into_iter().zip(answers).filter_map(is_undefined).collect()
 }
 
 /// Each role exists, and whoever has signed in may assign it, unless `principal` has it already.
