@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use gotmpl::{Template, TemplateError};
+use gotmpl::{MissingKey, Template, TemplateError};
 use regex_lite::Regex;
 use serde_json::{Value, json};
 
@@ -23,6 +23,7 @@ const MOST_BRANCHES: usize = 100;
 const MOST_ITERATIONS: u64 = 10_000;
 /// What Go prints for a field that is not there.
 const NO_VALUE: &str = "<no value>";
+const WHERE_FIELDS_ARE: &str = "A KV store of version 2 has its fields in .Data.data, and all else in .Data";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
@@ -79,7 +80,7 @@ pub fn check(text: &str) -> Result<(), String> {
     } else if lacks_end(text) {
         return Err("is not a valid template: an `if`, `with` or `range` has no {{ end }}".into());
     }
-    match execute(text, |_, _| Some(json!({ "Data": { "data": {} } }))) {
+    match execute(text, MissingKey::Invalid, |_, _| Some(json!({ "Data": { "data": {} } }))) {
         Err(error @ (TemplateError::Parse { .. } | TemplateError::Lex { .. })) => {
             Err(format!("is not a valid {error}"))
         }
@@ -95,18 +96,25 @@ pub fn render(text: &str, values: &Values) -> Result<String, Unfilled> {
     if !is_template(text) {
         return Ok(text.into());
     }
+    let result = fill(text, values, MissingKey::Invalid)?;
+    if result.contains(NO_VALUE) && !text.contains(NO_VALUE) {
+        // Only a strict run names the field, and that would also refuse an `if` on one that is optional.
+        fill(text, values, MissingKey::Error)?;
+        return Err(Unfilled::Failed(format!("names a field that the secret lacks. {WHERE_FIELDS_ARE}")));
+    }
+    Ok(result)
+}
+
+fn fill(text: &str, values: &Values, missing: MissingKey) -> Result<String, Unfilled> {
     let (stop, values) = (Arc::new(Mutex::new(None)), values.clone());
     let own = stop.clone();
-    let outcome = execute(text, move |function, arguments| {
+    let outcome = execute(text, missing, move |function, arguments| {
         call(function, arguments, &values).map_err(|unfilled| *own.locked() = Some(unfilled)).ok()
     });
     let stop = stop.locked().take();
     match (stop, outcome) {
         (Some(unfilled), _) => Err(unfilled),
         (None, Err(error)) => Err(Unfilled::Failed(failure(&error))),
-        (None, Ok(result)) if result.contains(NO_VALUE) && !text.contains(NO_VALUE) => {
-            Err(Unfilled::Failed(failure(&TemplateError::MissingKey { key: String::new() })))
-        }
         (None, Ok(result)) => Ok(result),
     }
 }
@@ -121,9 +129,10 @@ fn failure(error: &TemplateError) -> String {
             format!("is a template with an {error}")
         }
         TemplateError::Write | TemplateError::RangeIterLimit => format!("gives more than {} KiB", LONGEST / 1024),
-        _ => "names a field that the secret lacks, or uses one as another type. A KV store of version 2 has its \
-              fields in .Data.data, and all else in .Data"
-            .into(),
+        TemplateError::MissingKey { key } => {
+            format!("names the field .{key}, which the secret lacks. {WHERE_FIELDS_ARE}")
+        }
+        _ => format!("names a field that the secret lacks, or uses one as another type. {WHERE_FIELDS_ARE}"),
     }
 }
 
@@ -181,9 +190,11 @@ fn as_in_go(answer: &Value) -> Value {
 /// The template ends where `answer` gives `None`.
 fn execute(
     text: &str,
+    missing: MissingKey,
     answer: impl Fn(&str, &[String]) -> Option<Value> + Send + Sync + 'static,
 ) -> gotmpl::Result<String> {
-    let (mut template, answer) = (Template::new("").max_range_iters(MOST_ITERATIONS), Arc::new(answer));
+    let (mut template, answer) =
+        (Template::new("").missing_key(missing).max_range_iters(MOST_ITERATIONS), Arc::new(answer));
     for name in FUNCTIONS {
         let answer = answer.clone();
         template = template.func(name, move |arguments| {
@@ -264,7 +275,12 @@ mod tests {
             (r#"{{ with secret "kv/prod" }}"#, "is not a valid template"),
             (r#"{{ env "A" | base64Decode }}"#, "calls base64Decode"),
             (r#"{{ key "a" }}"#, "needs the key a"),
-            (r#"{{ with secret "kv/prod" }}{{ .Data.data.user }}{{ end }}"#, "names a field that the secret lacks"),
+            (r#"{{ with secret "kv/prod" }}{{ .Data.data.user }}{{ end }}"#, "names the field .data, which"),
+            (r#"{{ with secret "kv/prod" }}{{ .Data.user }}{{ .Data.pasword }}{{ end }}"#, "the field .pasword, which"),
+            (
+                r#"{{ with secret "kv/prod" }}{{ index .Data .Data.user }}{{ end }}"#,
+                "names a field that the secret lacks",
+            ),
             (r#"{{ with secret "kv/prod" }}{{ range .Data.user }}{{ end }}{{ end }}"#, "uses one as another type"),
             (r#"{{ range 9999 }}{{ printf "%999s" (env "A") }}{{ end }}"#, "gives more than 128 KiB"),
             (r#"{{ $a := env "STAGE" }}{{ range 60 }}{{ $a = print $a $a }}{{ end }}"#, "gives more than 128 KiB"),

@@ -173,7 +173,7 @@ fn a_secret_that_cannot_be_had_fails_the_run_and_says_why() {
     for (old, new, expected) in [
         ("secret/net", "secret/absent", "Vault has no secret at secret/absent"),
         ("secret/net", "secret/other", "403 to secret/data/other"),
-        (".password", ".pasword", "GIVEN names a field that the secret lacks"),
+        (".password", ".pasword", "GIVEN names the field .pasword"),
     ] {
         let workspace = using(&consul, &reaching(&vault, &token), &PASSWORD.replace(old, new), "", "");
         workspace.start_watch(&["-once"]).wait().fails_with(expected).lacks("first-password").lacks(&token);
