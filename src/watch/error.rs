@@ -44,6 +44,11 @@ pub enum Error {
     Vault(#[from] vault::Error),
     #[error("terraform {command} failed ({status}): {message}")]
     Terraform { command: String, status: String, message: String },
+    #[error(
+        "{cause}\nThe state backend uses the CONSUL_HTTP_TOKEN in the task_env of terraform_provider {provider:?}, not the \
+         watcher's token. Let it write the state's keys and sessions, or give it as the provider's own `token`"
+    )]
+    BackendToken { provider: String, cause: Box<Error> },
     #[error("terraform {command} was stopped: {reason}")]
     Stopped { command: String, reason: Interruption },
     #[error("the task's lock was lost, so nothing was run")]

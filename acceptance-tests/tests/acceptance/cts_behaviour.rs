@@ -186,3 +186,17 @@ fn a_token_with_the_policy_of_cts_is_told_the_rule_that_it_lacks() {
     run(&format!("{policy} {}", rule.replace("write", "read"))).fails_with(rule);
     run(&format!("{policy} {rule}")).succeeds();
 }
+
+#[test]
+fn a_token_from_task_env_that_the_backend_refuses_is_named_as_the_cause() {
+    let consul = Consul::with_acls();
+    let (unknown, without_keys) =
+        ("11111111-2222-3333-4444-555555555555".into(), consul.token(r#"operator = "read""#).0);
+    for token in [unknown, without_keys] {
+        let own = format!("consul {{ token = {:?} }}\n", acceptance_tests::consul::ROOT_TOKEN);
+        let provider = format!("terraform_provider \"local\" {{\n task_env {{ CONSUL_HTTP_TOKEN = {token:?} }}\n}}\n");
+        let workspace = watching(&consul, &(own + &provider + &task("now", "", "providers = [\"local\"]")));
+        let finished = workspace.start_watch(&["-once"]).wait();
+        finished.fails_with(r#"CONSUL_HTTP_TOKEN in the task_env of terraform_provider "local""#).lacks(&token);
+    }
+}

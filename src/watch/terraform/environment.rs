@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::root::{self, SETTINGS, Setting};
 use crate::consul::{self, Client, Scope};
 use crate::vault::Vault;
-use crate::watch::config::{NO_VAULT, Task};
+use crate::watch::config::{Backend, NO_VAULT, Task};
 use crate::watch::error::Error;
 use crate::watch::template::{self, Source, Unfilled, Values};
 
@@ -77,6 +77,18 @@ impl Environment {
     pub fn hide_secrets(&self, text: &str) -> String {
         let text = self.secrets.iter().fold(text.to_string(), |text, secret| text.replace(secret, HIDDEN));
         self.short_secrets.iter().fold(text, |text, secret| hide_word(&text, secret))
+    }
+}
+
+/// Says whose token it was, if `error` is Consul's refusal of a backend that got its token from a `task_env`.
+pub fn explain_refusal(task: &Task, backend: &Backend, error: Error) -> Error {
+    let is_refusal = matches!(&error, Error::Terraform { message, .. } if message.contains("code: 403"));
+    let giver = task.providers.iter().rfind(|provider| provider.environment.contains_key("CONSUL_HTTP_TOKEN"));
+    match giver {
+        Some(provider) if is_refusal && backend.0 == "consul" && backend.1["access_token"].is_null() => {
+            Error::BackendToken { provider: provider.name.clone(), cause: error.into() }
+        }
+        _ => error,
     }
 }
 

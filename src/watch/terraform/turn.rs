@@ -10,7 +10,7 @@ use regex_lite::Regex;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::environment::Environment;
+use super::environment::{Environment, explain_refusal};
 use super::folder::{AUTOMATIC_INPUTS, Folder, SHARED_INPUTS};
 use super::output::Output;
 use super::process::{Leash, Log, unseen_file};
@@ -150,7 +150,7 @@ impl Turn<'_> {
             let log = self.output.log.clone();
             let conflicts = Vec::from_iter(CONFLICT.captures_iter(&log));
             if conflicts.is_empty() {
-                return Err(error);
+                return Err(explain_refusal(&folder.task, backend, error));
             }
             for conflict in conflicts {
                 let (provider, version) = (&conflict[1], &conflict[2]);
