@@ -25,6 +25,12 @@ impl Client {
         Ok(self.send_now(self.put(&format!("session/renew/{id}")), &[404]).await?.status == 200)
     }
 
+    /// `None` if the session has ended, or the token may not see it.
+    pub async fn session_name(&self, id: &str) -> Result<Option<String>, Error> {
+        let answer: Value = self.send(self.get(&format!("session/info/{id}"), &Scope::default()), &[]).await?.json()?;
+        Ok(answer[0]["Name"].as_str().map(String::from))
+    }
+
     pub async fn close_session(&self, id: &str) -> Result<(), Error> {
         self.send(self.put(&format!("session/destroy/{id}")), &[]).await.map(drop)
     }

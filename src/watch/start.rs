@@ -73,7 +73,7 @@ pub async fn run(
     terraform::locate(&config.driver).await?;
     let context = context(&config, follows, &signals)?;
     let _renewals = keep_vault(&context);
-    let locks = Locks::new(context.store.clone(), &config.id, &config.working_dir);
+    let locks = Locks::new(context.store.clone(), config.id.as_deref(), &config.working_dir);
     let context = Arc::new(Context { locks: Some(locks.clone()), ..context });
     let server =
         if follows { Some(api::serve(&config.api, context.clone(), Commands(commands.0)).await?) } else { None };

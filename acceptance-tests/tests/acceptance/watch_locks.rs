@@ -88,3 +88,23 @@ fn a_standby_takes_over_after_its_binary_was_replaced() {
     eventually("it has run", || standby.successes("now") + standby.failures("now") > 0);
     assert_eq!(standby.failures("now"), 0);
 }
+
+#[test]
+fn a_standby_says_which_watcher_holds_the_lock() {
+    let consul = Consul::start();
+    let (_here, first) = started(&consul, &task("now", "", ""), &["now"]);
+    let (there, second) = started(&consul, &format!("id = \"second\"\n{}", task("now", "", "")), &[]);
+    second.await_phase("now", "standby");
+    let host = Process::start(there.command("uname".as_ref()).arg("-n")).wait().succeeds().output;
+    let holder = format!("sluice watch on {}, process {}", host.trim(), first.process.id());
+    second.await_log(&holder);
+    there.task(&["run", "now"]).fails_with(&holder);
+    there.task(&["show", "now"]).succeeds().says(&holder);
+
+    first.stop();
+    second.await_phase("now", "idle");
+    assert!(second.json("/v1/status/tasks/now")["now"]["lock_holder"].is_null());
+    let (_elsewhere, third) = started(&consul, &task("now", "", ""), &[]);
+    third.await_phase("now", "standby");
+    assert_eq!(third.json("/v1/status/tasks/now")["now"]["lock_holder"], "second");
+}

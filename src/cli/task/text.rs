@@ -49,6 +49,9 @@ pub fn list(out: &mut String, tasks: &Value, overall: &Value) -> Result {
 
 pub fn status(out: &mut String, status: &Value) -> Result {
     writeln!(out, "{}: {}", text(&status["task_name"]), phase(status))?;
+    if status["lock_holder"].is_string() {
+        writeln!(out, "Runs at: {}", key(&status["lock_holder"]))?;
+    }
     if let Some(problem) = status["problem"].as_str() {
         writeln!(out, "Blocked: {problem}")?;
     }

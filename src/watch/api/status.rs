@@ -102,6 +102,7 @@ fn status(handle: &Handle, with_events: bool) -> Value {
         "services": task.service_names(),
         "events_url": if runs.is_empty() { String::new() } else { format!("/v1/status/tasks/{}?include=events", task.name) },
         "phase": summary.phase,
+        "lock_holder": summary.lock_holder,
         "problem": summary.problem,
         "running": timed(&summary.running, "seconds"),
         "failed": timed(&summary.failed, "retry_in_seconds"),

@@ -38,7 +38,7 @@ use crate::{consul, vault};
 
 pub struct Config {
     /// Names this watcher in Consul's list of sessions.
-    pub id: String,
+    pub id: Option<String>,
     pub log_level: Level,
     pub syslog: Option<Syslog>,
     pub registration: Option<Registration>,
@@ -130,7 +130,7 @@ fn read(mut top: Block) -> Config {
     let id = top.text("id");
     let config = Config {
         registration: presence::read_registration(&mut consul, id.clone()),
-        id: id.unwrap_or_else(|| "sluice watch".into()),
+        id,
         log_level: top.parsed("log_level", level).unwrap_or(Level::INFO),
         syslog: presence::read_syslog(top.merged("syslog")),
         api: api::read(&mut top, &working_dir),

@@ -47,6 +47,8 @@ pub struct Activity {
 pub struct Summary {
     pub phase: Phase,
     pub holds_lock: bool,
+    /// The name of the other watcher that holds it.
+    pub lock_holder: Option<String>,
     /// Whether its condition was last read without an error.
     pub has_looked: bool,
     pub running: Vec<Activity>,

@@ -31,7 +31,8 @@ pub enum Standing {
     Unknown,
     /// With a number for this tenure.
     Held(u64),
-    Elsewhere,
+    /// With the name of the watcher that holds it.
+    Elsewhere(String),
     Failed(Error),
 }
 
@@ -51,6 +52,8 @@ pub struct Locks {
     /// The lock of a task is held while someone has its claim.
     claims: Mutex<BTreeMap<String, Weak<Claim>>>,
     claims_changed: Notify,
+    /// The names of the other sessions that hold a lock, by their ids.
+    others: Mutex<BTreeMap<String, String>>,
 }
 
 /// The wish to hold one task's lock.
@@ -94,9 +97,14 @@ impl Claim {
     }
 }
 
+fn default_name() -> String {
+    format!("sluice watch on {}, process {}", hostname::get().unwrap_or_default().to_string_lossy(), std::process::id())
+}
+
 impl Locks {
-    /// `name` is the session's.
-    pub fn new(store: Store, name: &str, working_dir: &Path) -> Arc<Self> {
+    /// `name` is the session's, by which other watchers know this one.
+    pub fn new(store: Store, name: Option<&str>, working_dir: &Path) -> Arc<Self> {
+        let name = name.map_or_else(default_name, String::from);
         let open =
             || File::options().create(true).truncate(false).read(true).write(true).open(working_dir.join(".session"));
         let mut file =
@@ -105,7 +113,14 @@ impl Locks {
         _ = file.as_mut().map(|file| file.read_to_string(&mut previous));
         let id = uuid::Uuid::parse_str(&previous).is_ok().then_some(previous);
         let session = Mutex::new(Session { id, valid_until: None, file });
-        Arc::new(Self { store, name: name.into(), session, claims: Mutex::default(), claims_changed: Notify::new() })
+        Arc::new(Self {
+            store,
+            name,
+            session,
+            claims: Mutex::default(),
+            claims_changed: Notify::new(),
+            others: Mutex::default(),
+        })
     }
 
     pub fn claim(self: &Arc<Self>, task: &str) -> Arc<Claim> {
@@ -210,10 +225,11 @@ impl Locks {
         let pairs = client.read(&Scope::default(), &self.store.key("locks", ""), true).await?;
         let mut holders: BTreeMap<_, _> =
             pairs.into_iter().filter_map(|pair| Some((pair.key, pair.session?))).collect();
+        self.others.locked().retain(|id, _| holders.values().any(|holder| holder == id));
         for claim in self.live_claims() {
             let key = self.store.key("locks", &claim.task);
             let standing = match holders.remove(&key) {
-                Some(holder) if holder != session => Standing::Elsewhere,
+                Some(holder) if holder != session => Standing::Elsewhere(self.name_of(holder).await),
                 Some(_) if claim.tenure().is_some() => continue,
                 // Asking for a lock is a Raft write even when it is refused, so only a free one is asked for.
                 _ => {
@@ -229,6 +245,16 @@ impl Locks {
             client.release(key, session).await?;
         }
         Ok(is_settled)
+    }
+
+    async fn name_of(&self, session: String) -> String {
+        if let Some(name) = self.others.locked().get(&session) {
+            return name.clone();
+        }
+        let name = self.store.client.session_name(&session).await.ok().flatten();
+        let name = name.unwrap_or_else(|| format!("session {session}"));
+        self.others.locked().insert(session, name.clone());
+        name
     }
 
     pub async fn close(&self) {

@@ -111,10 +111,11 @@ impl Driver {
         let of_lock = if let Standing::Failed(error) = &standing { Some(error.clone()) } else { None };
         summary.problem = looked.clone().and_then(Result::err).or(of_lock).map(|error| error.to_string());
         summary.has_looked = matches!(looked, Some(Ok(())));
+        summary.lock_holder = if let Standing::Elsewhere(holder) = standing { Some(holder) } else { None };
         summary.phase = match summary.phase {
             Phase::Running | Phase::Paused => summary.phase,
             _ if summary.problem.is_some() => Phase::Blocked,
-            Phase::Standby if !matches!(standing, Standing::Elsewhere) => Phase::Starting,
+            Phase::Standby if summary.lock_holder.is_none() => Phase::Starting,
             phase => phase,
         };
         self.handle.record.summary.send_replace(summary);
@@ -122,7 +123,7 @@ impl Driver {
 
     fn tell_of(&mut self, standing: &Standing) {
         let news = match standing {
-            Standing::Elsewhere => "another watcher holds the lock; standing by".into(),
+            Standing::Elsewhere(holder) => format!("another watcher holds the lock ({holder:?}); standing by"),
             Standing::Failed(error) => error.to_string(),
             Standing::Held(_) => String::new(),
             Standing::Unknown => return,
@@ -132,11 +133,11 @@ impl Driver {
             Standing::Failed(_) if self.context.follows => {
                 tracing::error!(task = self.task.name, "{news}; trying again")
             }
-            Standing::Elsewhere if self.task.driver.backend.0 == "local" => tracing::warn!(
+            Standing::Elsewhere(_) if self.task.driver.backend.0 == "local" => tracing::warn!(
                 task = self.task.name,
                 "{news}. The backend is \"local\": unless both use the same folder, taking over runs everything again"
             ),
-            Standing::Elsewhere => tracing::info!(task = self.task.name, "{news}"),
+            Standing::Elsewhere(_) => tracing::info!(task = self.task.name, "{news}"),
             Standing::Held(_) => tracing::info!(task = self.task.name, "this watcher holds the lock now"),
             _ => {}
         }
@@ -177,7 +178,12 @@ impl Driver {
         if !self.machine.is_enabled() {
             return Err(Error::Refused("the task is disabled; `task enable` starts it".into()));
         } else if self.machine.tenure().is_none() {
-            return Err(Error::Refused("this watcher does not hold the task's lock; ask the one that does".into()));
+            return Err(Error::Refused(match &self.handle.record.summary.borrow().lock_holder {
+                Some(holder) => {
+                    format!("this watcher does not hold the task's lock; ask the one that does: {holder:?}")
+                }
+                None => "this watcher does not hold the task's lock yet; see `task show`, and try again".into(),
+            }));
         }
         match order {
             Order::Run { element } => self.machine.demand(element.as_deref()),
