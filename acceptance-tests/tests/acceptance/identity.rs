@@ -76,6 +76,14 @@ fn a_running_job_goes_from_keys_to_a_new_identity_with_one_stop() {
 }
 
 #[test]
+fn a_new_identity_is_planned_as_a_certain_stop() {
+    let mut rig = Rig::running();
+    rig.job["identity"] = json!({ "type": "SystemAssigned" });
+    assert_eq!(crate::health::checked_plan(&rig, &[]).0, json!({ "impact": "stop", "causes": ["identity"] }));
+    rig.workspace.run(&["apply", "plan"]).succeeds();
+}
+
+#[test]
 fn an_identity_that_exists_is_waited_for_while_the_job_runs_and_only_own_assignments_are_removed() {
     let mut rig = rig("terraform", true);
     rig.job["identity"] = json!({ "type": "SystemAssigned" });

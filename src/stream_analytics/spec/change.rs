@@ -46,7 +46,9 @@ impl Change {
         let mut change = Self::default();
         let changed: Vec<_> = job::FIELDS.iter().filter(|field| differs(field, &old.settings, &new.settings)).collect();
         for field in &changed {
-            change.note(Attribute::Setting(field), field.class, !new[field].has_unknown());
+            // A new identity is a change, though its principal is not known yet.
+            let is_added = old[field].is_unset() && new[field].is_set() && matches!(field.form, Form::Object(_));
+            change.note(Attribute::Setting(field), field.class, is_added || !new[field].has_unknown());
         }
         let (transformation, others): (Vec<&Field>, Vec<&Field>) =
             changed.iter().copied().partition(|field| field.arm.starts_with(job::TRANSFORMATION));
