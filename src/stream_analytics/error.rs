@@ -121,6 +121,13 @@ pub enum Refusal {
     )]
     CannotConnect(Vec<(ChildId, String)>),
     #[error(
+        "The job's identity is still refused after the wait for its roles:\n{}\nIt was given: {}. Check that one of \
+         these covers what the connection uses, with a role for its data.",
+        reasons(.0),
+        if .1.is_empty() { "no role by this resource".into() } else { list(.1) }
+    )]
+    RolesDoNotWork(Vec<(ChildId, String)>, Vec<String>),
+    #[error(
         "The change to the job {0} failed after that job was stopped, so no further job is stopped. Put that right and \
          apply again, or set halt_after_failure = false."
     )]

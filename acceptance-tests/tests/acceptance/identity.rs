@@ -135,7 +135,13 @@ fn a_role_that_a_failed_apply_granted_goes_when_the_change_is_withdrawn() {
     use_identity(&mut rig.job);
     rig.job["role_assignments"]["archive"]["scope"] = scope("another").into();
     rig.job["timeouts"] = json!({ "update": "2s" });
-    rig.tf().try_apply().fails_with("not authorized").says("The job was not stopped");
+    rig.tf()
+        .try_apply()
+        .fails_with("not authorized")
+        .says("The job was not stopped")
+        .says(r#"role_assignments["archive"]"#)
+        .says("things/another")
+        .lacks("check_connections");
     assert_eq!(rig.azure().assignments.len(), 1);
     rig.job = with_keys;
     rig.apply();

@@ -85,19 +85,26 @@ pub(super) async fn grant(cx: &Context, course: &Course, progress: &mut Progress
     }
 
     let mut waiting = connections_with_identity(course, &job);
-    let tested = loop {
+    let (tested, waited_in_vain) = loop {
         let tested = checks::test(client, waiting, &course.target, &job).await;
         let may_mend = !tested.failed.is_empty() && tested.failed.iter().all(|(_, reason)| may_be_missing_role(reason));
         if !may_mend || cx.clock.unix() >= progress.roles_work_by {
-            break tested;
+            break (tested, may_mend);
         }
         waiting = tested.failed.into_iter().map(|(id, _)| id).collect();
         (cx.progress)(format!("{}: waiting for its roles to work", client.id.name));
         tokio::time::sleep(TRY_EVERY).await;
     };
-    let warnings = checks::judge(client, tested, &job, &progress.baseline.conditions).await?;
-    progress.warnings.extend(warnings);
-    Ok(())
+    match checks::judge(client, tested, &job, &progress.baseline.conditions).await {
+        Err(Refusal::CannotConnect(failed)) if waited_in_vain => {
+            let given = progress.goal.roles.iter().map(|role| format!("{role} on {}", role.scope)).collect();
+            Err(Refusal::RolesDoNotWork(failed, given).into())
+        }
+        judged => {
+            progress.warnings.extend(judged?);
+            Ok(())
+        }
+    }
 }
 
 /// Those of the target, and those that the job has from elsewhere.
