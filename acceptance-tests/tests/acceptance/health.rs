@@ -1,7 +1,7 @@
 //! A job's health after its start, in plans, and across many jobs; and plans that machines read.
 
-use acceptance_tests::process::Process;
-use acceptance_tests::simulator::{Symptom, Trouble};
+use acceptance_tests::process::{Process, eventually};
+use acceptance_tests::simulator::{Effect, Fault, Symptom, Trouble};
 use acceptance_tests::tools::{repository, tool};
 use serde_json::{Value, json};
 
@@ -29,6 +29,28 @@ fn a_job_that_fails_20_seconds_after_its_start_is_undone_with_no_event_skipped()
         (job.state().as_str(), job.definition(), job.delivery().skipped, rig.marker()),
         ("Running", before, 0, None)
     );
+}
+
+#[test]
+fn the_events_of_a_version_whose_watch_was_killed_are_gone_over_again() {
+    for (symptom, live_tags) in [(Symptom::Failed, true), (Symptom::Errors, true), (Symptom::Failed, false)] {
+        let has_failed = matches!(symptom, Symptom::Failed);
+        let mut rig = troubled(symptom, 4);
+        rig.azure().settings.switches.live_tags = live_tags;
+        rig.job["update_policy"] = json!({ "verify_for": "5m" });
+        // The conditions are read once before the stop, and again when the watch begins.
+        rig.kill_at_fault(Fault { skip: 1, ..Fault::once("/inputs", Effect::Hold) });
+        assert_eq!(rig.azure().accepted("/start"), 1);
+        if has_failed {
+            eventually("the job fails", || rig.live().state() == "Failed");
+        } else {
+            rig.tf().plan().succeeds().says("was not verified to the end");
+        }
+        rig.job = crate::job_rig::job();
+        rig.apply();
+        let job = rig.live();
+        assert_eq!((job.state().as_str(), job.delivery().skipped, rig.marker()), ("Running", 0, None));
+    }
 }
 
 #[test]

@@ -34,6 +34,12 @@ pub fn unfinished(id: &JobId, marker: &MarkerSeen, restores: bool) -> Diagnostic
         let detail = "No start is owed, so this apply only finishes the change and removes the marker.";
         ("has the marker of an unfinished apply", detail.into())
     };
+    if let Some(from) = &marker.unverified_from {
+        detail += &format!(
+            "\n\nThe version that runs was not verified to the end, and this apply does not take that up. If it has lost \
+             events, correct it, and replay from {from} with the action sluice_stream_analytics_start."
+        );
+    }
     if marker.held_by_another {
         detail += " That apply may still be running; this one waits for it, or for its marker to expire.";
     }

@@ -102,7 +102,7 @@ pub(super) async fn verify(
             tokio::time::sleep_until(deadline.min(tokio::time::Instant::now() + LOOK_EVERY)).await;
             lease.read().await
         };
-        let reason = match cx.unless_interrupted(next).await {
+        let reason: String = match cx.unless_interrupted(next).await {
             Ok(now) if now.state().is_running() || now.state().is_failed() => {
                 job = now;
                 continue;
@@ -113,7 +113,11 @@ pub(super) async fn verify(
             }
             Err(error) => error.to_string(),
         };
-        warnings.push(Warning::Unverified(format!("The watch ended early: {reason}")));
+        warnings.push(Warning::Unverified(format!(
+            "The watch ended early: {}. Should this version lose events, no later apply goes over them; the action \
+             sluice_stream_analytics_start can.",
+            reason.trim_end_matches('.')
+        )));
         return Ok(job);
     }
 }

@@ -1,8 +1,8 @@
 //! The marker: a tag that says that an apply is at work on a job, and enough for another to finish that work.
 //!
 //! Format 1 is `v=1;was=running;holder=ID;expires=UNIX_SECONDS;dirty=1;live=1`, and then any of `run=HASH`, `apply=ID`,
-//! `stage=whole`, `from=TIME`, `replay=1`, `stay=1` and `added=HASH.HASH`. Fields that a reader does not know are ignored; a change of meaning
-//! needs a new `v`.
+//! `stage=whole`, `from=TIME`, `replay=1`, `stay=1`, `watch=1` and `added=HASH.HASH`. Fields that a reader does not know
+//! are ignored; a change of meaning needs a new `v`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -36,6 +36,8 @@ pub struct Marker {
     pub must_replay: bool,
     /// The apply was to leave the job stopped.
     pub ends_stopped: bool,
+    /// The version that is started has yet to pass `verify_for`.
+    pub is_watched: bool,
     pub added: Added,
 }
 
@@ -106,6 +108,7 @@ impl Marker {
                 resume_from: field("from").map(String::from),
                 must_replay: field("replay") == Some("1"),
                 ends_stopped: field("stay") == Some("1"),
+                is_watched: field("watch") == Some("1"),
                 added: match field("added") {
                     None => Added::default(),
                     Some("many") => Added::Many,
@@ -130,16 +133,35 @@ impl Marker {
             must_replay: tag.must_replay || note.must_replay,
             ..tag
         };
-        Ok([Self::on(job)?, note].into_iter().flatten().filter(|marker| marker.explains(job)).reduce(merged))
+        let judged = |marker: Self| Self {
+            must_replay: marker.must_replay || (job.state().is_failed() && marker.has_unfinished_watch(job)),
+            ..marker
+        };
+        Ok([Self::on(job)?, note]
+            .into_iter()
+            .flatten()
+            .filter(|marker| marker.explains(job))
+            .map(judged)
+            .reduce(merged))
+    }
+
+    /// Its apply has given no verdict on the version that it started, which may have lost events since `resume_from`.
+    /// A job that has gone on writing for long is not sent back that far.
+    pub fn has_unfinished_watch(&self, job: &Live) -> bool {
+        self.is_watched && self.expires > 0 && !self.is_outlived_by(job)
+    }
+
+    fn is_outlived_by(&self, job: &Live) -> bool {
+        let last_output = job.last_output_time().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok());
+        let last_output = last_output.and_then(|time| u64::try_from(time.timestamp()).ok());
+        self.expires > 0 && last_output.is_some_and(|time| time > self.expires.saturating_add(60))
     }
 
     /// Whether it still explains why `job` is down. It does not if the job has run since and someone stopped it.
     pub fn explains(&self, job: &Live) -> bool {
         let ran_since = self.run.as_ref().zip(job.run()).is_some_and(|(stopped, last)| *stopped != last);
         // An apply that is killed before its stop leaves the marker on a run that goes on.
-        let last_output = job.last_output_time().and_then(|time| chrono::DateTime::parse_from_rfc3339(time).ok());
-        let last_output = last_output.and_then(|time| u64::try_from(time.timestamp()).ok());
-        let ran_on = self.expires > 0 && last_output.is_some_and(|time| time > self.expires.saturating_add(60));
+        let ran_on = self.is_outlived_by(job);
         !job.state().is_running() && !ran_on && (job.state().is_failed() || !ran_since)
     }
 }
@@ -164,6 +186,7 @@ impl fmt::Display for Marker {
             ("from", self.resume_from.as_deref()),
             ("replay", Some("1").filter(|_| self.must_replay)),
             ("stay", Some("1").filter(|_| self.ends_stopped)),
+            ("watch", Some("1").filter(|_| self.is_watched)),
         ];
         let text =
             Vec::from_iter(fields.iter().filter_map(|(name, value)| Some(format!("{name}={}", (*value)?)))).join(";");
@@ -211,6 +234,7 @@ mod tests {
             resume_from: Some("2026-01-31T12:00:00.1234567+00:00".into()),
             must_replay: true,
             ends_stopped: true,
+            is_watched: true,
             ..Marker::default()
         };
         for count in 1..40 {

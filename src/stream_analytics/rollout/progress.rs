@@ -111,6 +111,7 @@ impl Progress {
     pub fn prepare_seal(&mut self, course: Box<Course>) -> Box<Course> {
         self.marker.stage =
             if course.undoes.is_some() { self.earlier_stage() } else { self.marker.stage.min(Stage::Whole) };
+        self.marker.is_watched = course.undoes.is_none() && !self.goal.policy.verify_for.is_zero();
         course
     }
 

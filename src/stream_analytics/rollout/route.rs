@@ -60,12 +60,12 @@ impl Progress {
     /// Our marker carries on what an unfinished one says. Returns whether there is one.
     fn inherit(&mut self, note: Option<Marker>) -> Result<bool, Refusal> {
         let us = Marker { holder: self.marker.holder.clone(), apply: self.marker.apply.clone(), ..Marker::default() };
-        let unfinished = Marker::unfinished(&self.job, note)?;
+        let unfinished = Marker::unfinished(&self.job, note.clone())?;
         match &unfinished {
             Some(found) if found.apply == us.apply => self.marker = found.clone(),
             Some(found) => {
                 let added = if found.holder == us.holder { found.added.clone() } else { Added::default() };
-                self.marker = Marker { holder: us.holder, apply: us.apply, added, ..found.clone() };
+                self.marker = Marker { holder: us.holder, apply: us.apply, added, is_watched: false, ..found.clone() };
                 self.earlier = Some(found.clone());
             }
             None if self.has_held_at_rest => {}
@@ -73,7 +73,10 @@ impl Progress {
         }
         self.marker.was_running |= self.has_sent_stop;
         if self.job.state().is_running() {
-            (self.marker.was_running, self.marker.resume_from, self.marker.must_replay) = (true, None, false);
+            let unverified = Marker::on(&self.job)?.or(note).filter(|found| found.has_unfinished_watch(&self.job));
+            self.marker.was_running = true;
+            self.marker.resume_from = unverified.and_then(|found| found.resume_from);
+            self.marker.must_replay = self.marker.resume_from.is_some();
         }
         Ok(unfinished.is_some())
     }

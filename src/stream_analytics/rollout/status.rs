@@ -43,6 +43,8 @@ pub struct MarkerSeen {
     pub earlier_apply_left_writes: bool,
     /// The children that it may have created.
     pub added: Vec<ChildId>,
+    /// The job runs a version that has not passed `verify_for`, and that began at this event time.
+    pub unverified_from: Option<String>,
 }
 
 impl Status {
@@ -90,6 +92,7 @@ pub fn refresh(
         owes_start: unfinished.as_ref().is_some_and(|marker| marker.was_running),
         earlier_apply_left_writes: unfinished.is_some_and(|marker| marker.stage != Stage::Untouched),
         held_by_another: marker.holder != holder && marker.expires > now,
+        unverified_from: marker.resume_from.filter(|_| marker.is_watched && job.state().is_running()),
         apply: marker.apply,
         added,
     };
