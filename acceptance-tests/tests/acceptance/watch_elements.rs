@@ -17,12 +17,12 @@ fn await_elements(watcher: &Watcher, task: &str, expected: &str) {
     let line = |element: &serde_json::Value| {
         format!("{} {}", element["key"].as_str().unwrap(), element["state"].as_str().unwrap())
     };
+    // A watcher that has only just begun to listen has no list yet.
     let now = || {
-        Vec::from_iter(
-            watcher.json(&format!("/v1/tasks/{task}/elements"))["elements"].as_array().unwrap().iter().map(line),
-        )
+        let answer = watcher.json(&format!("/v1/tasks/{task}/elements"));
+        Some(Vec::from_iter(answer["elements"].as_array()?.iter().map(line)).join(", ").replace(".n1.dc1", ""))
     };
-    eventually(&format!("the elements are {expected}"), || now().join(", ").replace(".n1.dc1", "") == expected);
+    eventually(&format!("the elements are {expected}"), || now().as_deref() == Some(expected));
 }
 
 fn one_element_holds_up_no_other(program: &'static str) {
