@@ -200,6 +200,8 @@ fn two_applies_and_a_watcher_that_race_on_one_journal_record_each_event_once() {
         "task {\n name = \"race\"\n module = \"./nothing\"\n condition \"services\" { names = [\"web\"] }\n}",
     );
     let watcher = watching.watch();
+    // The journal is begun first. Writers that race to begin it may disagree, which the next test shows.
+    watcher.await_successes("race", 1);
     let mut expected = Vec::new();
     for round in 0..5 {
         // Frozen, the watcher wakes in the middle of the applies and not before them.
@@ -217,6 +219,21 @@ fn two_applies_and_a_watcher_that_race_on_one_journal_record_each_event_once() {
     }
     assert_eq!(entries(&racers[0], "task.race"), expected);
     racers.iter().for_each(|racer| assert_eq!(applied(racer), ["i4", "i0 i1 i2 i3 i4", "i0 i1 i2 i3"]));
+}
+
+/// Whether an instance was there before the journal began decides what `skip_initial` leaves out.
+#[test]
+fn a_plan_that_saw_no_journal_is_refused_if_another_writer_began_it_before_an_instance_came() {
+    let consul = Consul::start();
+    let (early, late) = (views(&consul, WEB, THREE_VIEWS), views(&consul, WEB, THREE_VIEWS));
+    early.run(&["plan", "-out=saved"]).succeeds();
+    consul.register("web", "a");
+    late.run(&["plan", "-out=saved"]).succeeds();
+    early.run(&["apply", "saved"]).succeeds();
+    early.apply();
+    late.run(&["apply", "saved"]).fails_with("the plan is out of date").says("plan again");
+    assert_eq!(applied(&late), ONLY_A);
+    assert_eq!(entries(&late, "test"), ["register a"]);
 }
 
 #[test]
