@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::checks::ask;
 use super::context::Context;
 use super::lease::Lease;
-use super::outcome::Warning;
+use super::outcome::{Warning, clause};
 use crate::stream_analytics::arm::{Client, Live, State};
 use crate::stream_analytics::condition::{Condition, Symptoms};
 use crate::stream_analytics::error::Error;
@@ -102,7 +102,7 @@ pub(super) async fn verify(
             tokio::time::sleep_until(deadline.min(tokio::time::Instant::now() + LOOK_EVERY)).await;
             lease.read().await
         };
-        let reason: String = match cx.unless_interrupted(next).await {
+        let reason = match cx.unless_interrupted(next).await {
             Ok(now) if now.state().is_running() || now.state().is_failed() => {
                 job = now;
                 continue;
@@ -111,12 +111,11 @@ pub(super) async fn verify(
                 job = now;
                 "someone stopped the job".into()
             }
-            Err(error) => error.to_string(),
+            Err(error) => clause(&error),
         };
         warnings.push(Warning::Unverified(format!(
-            "The watch ended early: {}. Should this version lose events, no later apply goes over them; the action \
-             sluice_stream_analytics_start can.",
-            reason.trim_end_matches('.')
+            "The watch ended early: {reason}. Should this version lose events, no later apply goes over them; the action \
+             sluice_stream_analytics_start can."
         )));
         return Ok(job);
     }

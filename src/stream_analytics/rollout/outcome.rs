@@ -122,7 +122,8 @@ impl Warning {
     }
 }
 
-fn clause(error: &Error) -> String {
+/// The error without its full stop, to stand inside a sentence.
+pub(super) fn clause(error: &Error) -> String {
     error.to_string().trim_end_matches('.').into()
 }
 
