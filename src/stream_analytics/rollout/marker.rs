@@ -145,9 +145,15 @@ impl Marker {
             .reduce(merged))
     }
 
+    /// Where a change to a running `job` must replay from, if the watch of the version that runs was never finished.
+    pub fn replay_point(job: &Live, note: Option<Self>) -> Result<Option<String>, Refusal> {
+        let unverified = Self::on(job)?.or(note).filter(|marker| marker.has_unfinished_watch(job));
+        Ok(unverified.and_then(|marker| marker.resume_from))
+    }
+
     /// Its apply has given no verdict on the version that it started, which may have lost events since `resume_from`.
     /// A job that has gone on writing for long is not sent back that far.
-    pub fn has_unfinished_watch(&self, job: &Live) -> bool {
+    fn has_unfinished_watch(&self, job: &Live) -> bool {
         self.is_watched && self.expires > 0 && !self.is_outlived_by(job)
     }
 

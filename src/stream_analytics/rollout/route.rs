@@ -73,9 +73,8 @@ impl Progress {
         }
         self.marker.was_running |= self.has_sent_stop;
         if self.job.state().is_running() {
-            let unverified = Marker::on(&self.job)?.or(note).filter(|found| found.has_unfinished_watch(&self.job));
             self.marker.was_running = true;
-            self.marker.resume_from = unverified.and_then(|found| found.resume_from);
+            self.marker.resume_from = Marker::replay_point(&self.job, note)?;
             self.marker.must_replay = self.marker.resume_from.is_some();
         }
         Ok(unfinished.is_some())
