@@ -41,7 +41,7 @@ pub struct Findings {
     pub changes: Vec<Change>,
     /// A warning for each instance that the journal cannot store.
     pub unstorable_warnings: Vec<String>,
-    /// Set if more have left than `max_deregistrations` allows. The changes must then not be recorded.
+    /// Set if more have left than `max_deregistrations` allows. Only [`Tracker::record_arrivals`] may then record any.
     pub refusal: Option<Refusal>,
     /// Something that the token may not read. The changes may be recorded, but an unfiltered map would be incomplete,
     /// so no module may be given one.
@@ -282,6 +282,35 @@ impl Tracker {
         changes: &[Change],
         now: u64,
     ) -> Result<PreviousInstances, Error> {
+        self.append(observation, changes, now).await?;
+        self.services_to_compare = Some(self.partly_hidden_services.clone());
+        self.catalog_went_back_at = None;
+        Ok(std::mem::take(&mut self.replaced))
+    }
+
+    /// Writes only the instances that are new, for when the departures among `changes` are refused. Returns those changes,
+    /// which it takes out of `changes`. The next round finds the others again.
+    pub async fn record_arrivals(
+        &mut self,
+        observation: &Observation,
+        changes: &mut Vec<Change>,
+        now: u64,
+    ) -> Result<Vec<Change>, Error> {
+        // After a restore, an instance that seems new may be one of those that seem to have left.
+        if self.indexes_unreliable_since().is_some() {
+            return Ok(Vec::new());
+        }
+        let known = &self.loaded.known;
+        let is_arrival =
+            |change: &mut Change| change.kind == Kind::Register && known.get(&change.instance.identity()).is_none();
+        let arrivals: Vec<_> = changes.extract_if(.., is_arrival).collect();
+        if !arrivals.is_empty() {
+            self.append(observation, &arrivals, now).await?;
+        }
+        Ok(arrivals)
+    }
+
+    async fn append(&mut self, observation: &Observation, changes: &[Change], now: u64) -> Result<(), Error> {
         let origin = self.origin(observation);
         let head_before = self.loaded.stored_head.clone();
         let entries = match self.journal.extend(&mut self.loaded, &origin, changes, now).await {
@@ -294,9 +323,7 @@ impl Tracker {
             }
         };
         self.add_to_history(&entries);
-        self.services_to_compare = Some(self.partly_hidden_services.clone());
-        self.catalog_went_back_at = None;
-        Ok(std::mem::take(&mut self.replaced))
+        Ok(())
     }
 
     /// A view of the journal as it would be with `changes`. Filtered maps and lists of events need `with_history`.

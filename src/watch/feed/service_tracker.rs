@@ -119,9 +119,14 @@ impl ServiceTracker {
         self.has_relevant_change |= refusal_differs || refused_changes_differ;
         self.refusal = findings.refusal;
         self.unreadable = findings.hidden;
-        if !self.may_write || self.refusal.is_some() {
+        if !self.may_write {
             self.unrecorded_changes = findings.changes;
             return Ok(Vec::new());
+        }
+        if self.refusal.is_some() {
+            self.unrecorded_changes = findings.changes;
+            let recording = tracker.record_arrivals(&self.selector_view.observation, &mut self.unrecorded_changes, now);
+            return recording.await.map_err(Error::journal(&journal_name));
         }
 
         self.unrecorded_changes.clear();

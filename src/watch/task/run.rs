@@ -28,6 +28,7 @@ const MAX_LOGGED_CAUSES: usize = 5;
 /// How a run ends if it does not fail.
 enum Ending {
     Applied,
+    AppliedAdditions,
     StoppedAtPlan(Changes),
 }
 
@@ -40,7 +41,7 @@ pub fn limits_without_lock(context: &Context, task: &Task) -> RunLimits {
 /// Terraform's options for the unit's action.
 pub fn terraform_options(unit: &Unit) -> Vec<String> {
     match unit.action {
-        Action::Apply => Vec::new(),
+        Action::Apply | Action::ApplyAdditions => Vec::new(),
         Action::Destroy => vec!["-destroy".into()],
         Action::SaveCursor => vec![format!("-target=terraform_data.{JOURNAL_CURSOR_RESOURCE}")],
     }
@@ -77,6 +78,10 @@ pub async fn run(
     run.changes = output.applied;
     let result = match ending {
         Ok(Ending::Applied) => RunResult::Succeeded,
+        Ok(Ending::AppliedAdditions) => {
+            run.causes = unit.additions.as_ref().map(|additions| additions.causes.clone()).unwrap_or_default();
+            RunResult::AppliedAdditions
+        }
         Ok(Ending::StoppedAtPlan(planned)) => {
             run.outcome = RunOutcome::Planned;
             run.changes = planned;
@@ -94,10 +99,12 @@ pub async fn run(
 }
 
 /// What is to be done once a run has made the plan that it needs, if any.
-enum NextStep {
+enum NextStep<'a> {
     /// Plan and apply in one command, with these variables.
     Apply(Value),
     ApplySavedPlan,
+    /// The saved plan is that of these additions, and not that of the whole unit.
+    ApplySavedAdditions(&'a Unit),
     StopAtPlan(Changes),
 }
 
@@ -109,12 +116,16 @@ async fn plan_and_apply(
     request: &RunRequest,
 ) -> Result<Ending, Error> {
     let task = &handle.task;
-    let unit = &request.unit;
+    let mut unit = request.unit.as_ref();
     let options = terraform_options(unit);
     let options: Vec<_> = options.iter().map(String::as_str).collect();
     let variables = match follow_procedure(context, task, runner, request, &options).await? {
         NextStep::Apply(variables) => Some(variables),
         NextStep::ApplySavedPlan => None,
+        NextStep::ApplySavedAdditions(additions) => {
+            unit = additions;
+            None
+        }
         NextStep::StopAtPlan(planned) => return Ok(Ending::StoppedAtPlan(planned)),
     };
 
@@ -130,7 +141,7 @@ async fn plan_and_apply(
         if unit.action == Action::Destroy {
             runner.delete_workspace().await?;
         }
-        Ok(Ending::Applied)
+        Ok(if unit.action == Action::ApplyAdditions { Ending::AppliedAdditions } else { Ending::Applied })
     };
     let ending = apply.await;
     let has_applied_shared_state = ending.is_ok() && unit.is_shared() && unit.action == Action::Apply;
@@ -139,18 +150,27 @@ async fn plan_and_apply(
     ending
 }
 
-async fn follow_procedure(
+async fn follow_procedure<'a>(
     context: &Context,
     task: &Task,
     runner: &mut StateRunner<'_>,
-    request: &RunRequest,
+    request: &'a RunRequest,
     options: &[&str],
-) -> Result<NextStep, Error> {
+) -> Result<NextStep<'a>, Error> {
     let read_variables = || inputs::variables(&context.catalog, task, &request.unit);
     match &request.procedure {
         Procedure::Apply => return Ok(NextStep::Apply(read_variables().await?)),
         Procedure::PlanFirst(gate) => {
-            let planned = runner.save_plan(&read_variables().await?, options).await?;
+            let mut planned = runner.save_plan(&read_variables().await?, options).await?;
+            if gate.stops(&planned)
+                && let Some(additions) = &request.unit.additions
+            {
+                let variables = inputs::variables(&context.catalog, task, additions).await?;
+                if runner.save_plan(&variables, options).await?.destroyed.is_empty() {
+                    return Ok(NextStep::ApplySavedAdditions(additions));
+                }
+                planned = runner.save_plan(&read_variables().await?, options).await?;
+            }
             if gate.stops(&planned) {
                 runner.output.log = runner.show_plan().await?;
                 return Ok(NextStep::StopAtPlan(planned));

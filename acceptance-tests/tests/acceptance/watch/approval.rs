@@ -2,21 +2,8 @@
 
 use acceptance_tests::consul::Consul;
 use acceptance_tests::process::eventually;
-use acceptance_tests::watcher::Watcher;
 
 use crate::watch::rig::*;
-
-/// The id of the plan that waits, once it is another than `earlier`.
-fn await_plan(watcher: &Watcher, task: &str, earlier: &str) -> String {
-    let plan =
-        || watcher.status(task)["awaiting_approval"][0]["plan"].as_str().map(String::from).filter(|id| id != earlier);
-    let mut found = None;
-    eventually("a plan waits", || {
-        found = plan();
-        found.is_some()
-    });
-    found.unwrap()
-}
 
 #[test]
 fn exactly_the_plan_that_was_shown_is_applied_and_a_newer_change_replaces_it() {

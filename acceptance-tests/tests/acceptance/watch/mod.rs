@@ -19,3 +19,4 @@ pub mod restores;
 pub mod rig;
 pub mod tasks;
 pub mod vault;
+pub mod waiting_destroys;

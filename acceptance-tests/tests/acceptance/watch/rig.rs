@@ -99,3 +99,23 @@ pub fn started(consul: &Consul, configuration: &str, tasks: &[&str]) -> (Workspa
     tasks.iter().for_each(|task| watcher.await_phase(task, "idle"));
     (workspace, watcher)
 }
+
+/// The id of the plan that waits, once it is another than `earlier`.
+pub fn await_plan(watcher: &Watcher, task: &str, earlier: &str) -> String {
+    let plan =
+        || watcher.status(task)["awaiting_approval"][0]["plan"].as_str().map(String::from).filter(|id| id != earlier);
+    let mut found = None;
+    eventually("a plan waits", || {
+        found = plan();
+        found.is_some()
+    });
+    found.unwrap()
+}
+
+/// Like [`started`], with a module that destroys only what it has made for an element that has left.
+pub fn started_without_gate(consul: &Consul, configuration: &str) -> (Workspace, Watcher) {
+    let workspace = watching(consul, &(NO_BUFFER.to_string() + configuration));
+    workspace.edit("log/main.tf", "triggers_replace = keys(var.services)", "");
+    let watcher = workspace.watch();
+    (workspace, watcher)
+}

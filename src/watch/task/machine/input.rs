@@ -59,6 +59,8 @@ pub struct SurveyFindings {
 
 pub enum RunResult {
     Succeeded,
+    /// The gate has stopped the unit, and only its additions were applied.
+    AppliedAdditions,
     /// The run stopped at a saved plan. The plan's id is that of the run.
     Planned {
         plan: String,

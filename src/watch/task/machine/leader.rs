@@ -109,7 +109,7 @@ impl Leader {
             }
         }
         if let Departures::Refused(refusal) = &self.departures
-            && self.agenda.units.is_empty()
+            && !self.agenda.units.iter().any(Unit::waits_for_departures)
         {
             pending.push(PendingApproval { element: None, reason: Some(refusal.to_string()), plan: None });
         }
@@ -163,12 +163,16 @@ impl Leader {
         self.burst.is_none() && !is_busy
     }
 
-    /// The first unit that can run now. Of the units with one subject, only the first is considered.
+    /// The first unit that can run now. Of the units with one subject, only the first is considered. A destroy that
+    /// waits for approval holds up no other.
     fn next_unit(&self, environment: &Environment, now: Instant) -> Option<&Unit> {
         let mut subjects = BTreeSet::new();
         for unit in &self.agenda.units {
-            let is_first_of_subject = subjects.insert(&unit.subject);
             let attempt = self.attempts.get(&unit.workspace);
+            if unit.action == Action::Destroy && attempt.and_then(Attempt::unapproved_plan).is_some() {
+                continue;
+            }
+            let is_first_of_subject = subjects.insert(&unit.subject);
             if is_first_of_subject && attempt.is_none_or(|attempt| attempt.allows_run(environment.mode, now)) {
                 return Some(unit);
             }
@@ -260,6 +264,7 @@ impl Leader {
     /// Returns whether there was anything to approve.
     pub(super) fn approve(&mut self, element: Option<&str>, plan_id: Option<&str>) -> bool {
         let mut has_approved = false;
+        let mut approves_departures = element.is_none() && plan_id.is_none();
         for unit in &self.agenda.units {
             if (element.is_none() || unit.element.as_deref() == element)
                 && let Some(Attempt::Planned(plan)) = self.attempts.get_mut(&unit.workspace)
@@ -267,12 +272,10 @@ impl Leader {
             {
                 plan.is_approved = true;
                 has_approved = true;
+                approves_departures |= unit.waits_for_departures();
             }
         }
-        let approves_everything = element.is_none() && plan_id.is_none();
-        if (has_approved || approves_everything)
-            && let Departures::Refused(refusal) | Departures::Approved(refusal) = &self.departures
-        {
+        if approves_departures && let Departures::Refused(refusal) | Departures::Approved(refusal) = &self.departures {
             self.departures = Departures::Approved(refusal.clone());
             has_approved = true;
         }
@@ -431,6 +434,7 @@ impl Leader {
         let is_still_wanted = self.agenda.units.iter().any(|wanted| wanted.is_same_as(&unit));
         match result {
             RunResult::Succeeded => self.run_succeeded(&unit),
+            RunResult::AppliedAdditions => self.additions_succeeded(&unit),
             RunResult::Planned { plan } if is_still_wanted => {
                 let fingerprint = unit.fingerprint.clone();
                 let plan = SavedPlan { id: plan.clone(), fingerprint, is_approved: false, earlier_failures };
@@ -452,6 +456,16 @@ impl Leader {
         if unit.action != Action::Apply || self.agenda.has_overdue {
             self.step.mark_outdated();
         }
+    }
+
+    /// The rest of the unit is planned again after the next survey.
+    fn additions_succeeded(&mut self, unit: &Unit) {
+        if let Some(planner) = &mut self.planner
+            && let Some(additions) = &unit.additions
+        {
+            planner.record_success(additions);
+        }
+        self.step.mark_outdated();
     }
 
     fn run_failed(&mut self, unit: &Unit, failure: Failure, environment: &Environment) {

@@ -363,8 +363,8 @@ impl Machine {
                 None if shows_output => self.record(Notice::FullOutput),
                 None => self.record(Notice::Nothing),
             },
-            RunResult::Succeeded if shows_output => self.record(Notice::FullOutput),
-            RunResult::Succeeded => self.record(Notice::ChangeCounts),
+            RunResult::Succeeded | RunResult::AppliedAdditions if shows_output => self.record(Notice::FullOutput),
+            RunResult::Succeeded | RunResult::AppliedAdditions => self.record(Notice::ChangeCounts),
         }
     }
 

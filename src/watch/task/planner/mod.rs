@@ -1,5 +1,6 @@
 //! Decides what a task has to do: from a snapshot of its condition to an [`Agenda`] of units. It does no I/O.
 
+mod additions;
 pub mod after;
 pub mod elements;
 mod filtered;
@@ -164,6 +165,7 @@ impl Planner {
                 self.persisted.workspaces.remove(&unit.workspace);
             }
             Action::Apply if unit.is_shared() => self.record_shared_apply(unit),
+            Action::ApplyAdditions => self.record_shared_input(unit),
             Action::Apply => {}
         }
         for sequence in &unit.sequences {
@@ -173,16 +175,20 @@ impl Planner {
         self.rerun_keys.retain(|key| !unit.services.contains_key(key));
     }
 
-    fn record_shared_apply(&mut self, unit: &Unit) {
+    fn record_shared_input(&mut self, unit: &Unit) {
         self.persisted.cursor.clone_from(&unit.cursor);
+        self.begun_keys.clear();
+        self.applied_input = Some(ModuleInput { services: unit.services.clone(), value: unit.value.clone() });
+    }
+
+    fn record_shared_apply(&mut self, unit: &Unit) {
+        self.record_shared_input(unit);
         if let Some(shared) = &mut self.persisted.ledger.shared_state_digest {
             shared.clone_from(&unit.fingerprint);
         }
         let is_outdated = std::mem::take(&mut self.has_changed_during_run);
         self.applied_fingerprint =
             Some(if is_outdated { OUTDATED_FINGERPRINT.into() } else { unit.fingerprint.clone() });
-        self.begun_keys.clear();
-        self.applied_input = Some(ModuleInput { services: unit.services.clone(), value: unit.value.clone() });
         self.request_cause = None;
         self.persisted.selection = None;
     }
@@ -208,6 +214,7 @@ impl Planner {
                 unit.causes.truncate(MAX_CAUSES);
                 unit.causes.push(Cause::new("more", &left_out.to_string()));
             }
+            unit.additions = self.additions(task, unit, snapshot).map(Box::new);
         }
         agenda
     }
@@ -313,12 +320,16 @@ impl Planner {
             self.unfiltered_agenda(facts.task, condition, &view, snapshot)
         };
 
-        self.update_ledger(&mut agenda, snapshot.last_sequence());
         if let Some(refusal) = &snapshot.refusal {
             for unit in &mut agenda.units {
-                unit.gate_for_limit(refusal);
+                // An element that is recorded already has nothing to do with the departures that are not.
+                let has_unrecorded_element = unit.sequences.iter().any(|sequence| *sequence > snapshot.last_sequence());
+                if event.is_none() || has_unrecorded_element {
+                    unit.gate_for_limit(refusal);
+                }
             }
         }
+        self.update_ledger(&mut agenda, snapshot.last_sequence());
         self.keep_limit_gates(&mut agenda.units);
         self.describe_after_holds(&mut agenda, snapshot);
         hold_for_min_instances(&mut agenda, condition, snapshot);

@@ -62,7 +62,7 @@ pub struct ServicesSnapshot {
     /// The entries that are not acknowledged yet.
     pub entries: Vec<Entry>,
     pub holds: Holds,
-    /// Set if the latest changes were not recorded because too many instances have left. They are in `entries`,
+    /// Set if the latest changes, other than new instances, were not recorded because too many instances have left. They are in `entries`,
     /// `events` and `known` all the same.
     pub refusal: Option<Refusal>,
 }

@@ -88,7 +88,7 @@ impl Planner {
         if let Some(input) = &self.applied_input {
             return input.services.contains_key(key);
         }
-        let stored_digests = self.persisted.cursor.as_ref().and_then(|cursor| cursor.instance_digests.as_ref());
+        let stored_digests = self.stored_instance_digests();
         self.persisted.state_keys.contains(key)
             || stored_digests.is_none_or(|digests| digests.contains(&instance_digest(instance)))
     }
@@ -134,8 +134,7 @@ impl Planner {
             .iter()
             .filter(|entry| entry.change.kind == Kind::Deregister || entry.change.away)
             .map(|entry| &entry.change.instance);
-        let Some(old_digests) = self.persisted.cursor.as_ref().and_then(|cursor| cursor.instance_digests.as_ref())
-        else {
+        let Some(old_digests) = self.stored_instance_digests() else {
             let keys: BTreeSet<_> = departed.map(|instance| instance.key()).collect();
             return keys.into_iter().collect();
         };

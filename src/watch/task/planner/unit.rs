@@ -33,6 +33,8 @@ pub struct Unit {
     pub sequences: Vec<u64>,
     pub causes: Vec<Cause>,
     pub gate: Option<Gate>,
+    /// What to apply first if the gate stops this unit.
+    pub additions: Option<Box<Unit>>,
     /// The instance or service that the unit is about. Units with the same subject run in order.
     pub subject: String,
 }
@@ -41,6 +43,8 @@ pub struct Unit {
 pub enum Action {
     #[default]
     Apply,
+    /// Gives the shared state its new instances, and takes none away. It is applied only if it destroys nothing.
+    ApplyAdditions,
     /// Destroys an element's resources, and deletes its state.
     Destroy,
     /// Writes the cursor to the shared state, and leaves the module alone.
@@ -94,6 +98,11 @@ impl Unit {
     /// The keys of the deregistrations among the causes.
     pub fn deregistered_keys(&self) -> impl Iterator<Item = &String> {
         self.causes.iter().filter(|cause| cause.r#type == Kind::Deregister.name()).map(|cause| &cause.key)
+    }
+
+    /// Whether its gate is that of `max_deregistrations`.
+    pub fn waits_for_departures(&self) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.stops == Stops::All)
     }
 
     /// Makes the unit wait for approval because more instances have left than `max_deregistrations` allows.

@@ -85,6 +85,14 @@ impl Terraform {
                 if end == RunEnd::Fails {
                     return failure;
                 }
+                if let Some(additions) = &unit.additions
+                    && let added = self.plan(additions)
+                    && added.destroyed.is_empty()
+                {
+                    assert!(!needs_approval(task, &added), "nothing that needs approval is applied without it");
+                    self.apply(additions, added, end);
+                    return RunResult::AppliedAdditions;
+                }
                 self.plan_count += 1;
                 let id = self.plan_count.to_string();
                 plans.insert(unit.workspace.clone(), PlanFile { id: id.clone(), changes });
@@ -129,7 +137,7 @@ impl Terraform {
         state.keys.retain(|key| !changes.destroyed.contains(key));
         state.keys.extend(changes.added.clone());
         self.created.extend(changes.added);
-        if end == RunEnd::Succeeds && unit.action == Action::Apply {
+        if end == RunEnd::Succeeds && unit.action != Action::SaveCursor {
             self.succeeded_for.extend(unit.services.values().map(|instance| instance.created));
             if unit.is_shared() {
                 self.last_shared_input = unit.services.clone();
