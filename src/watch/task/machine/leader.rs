@@ -39,7 +39,7 @@ pub struct Leader {
     agenda_expires_at: Option<Instant>,
     /// By workspace.
     pub attempts: BTreeMap<String, Attempt>,
-    departures: Departures,
+    pub(super) departures: Departures,
     folder: FolderStatus,
     /// The ledger as Consul has it, if that is known.
     acknowledged: Option<Ledger>,
@@ -50,7 +50,7 @@ pub struct Leader {
 }
 
 /// Whether the last survey could record the departures that it found.
-enum Departures {
+pub(super) enum Departures {
     Recorded,
     /// There are more than `max_deregistrations` allows.
     Refused(Refusal),
@@ -71,14 +71,6 @@ enum Work<'a> {
     Run(&'a Unit),
 }
 
-/// Something that waits for `task approve`.
-pub struct PendingApproval {
-    pub element: Option<String>,
-    pub reason: Option<String>,
-    /// The id of the saved plan. Departures for which no run is needed have none.
-    pub plan: Option<String>,
-}
-
 // What the leader can be asked.
 impl Leader {
     pub fn operations_under_way(&self) -> usize {
@@ -95,25 +87,6 @@ impl Leader {
     pub fn attempted_units(&self) -> BTreeMap<&String, &Unit> {
         let units = self.agenda.units.iter().filter(|unit| self.attempts.contains_key(&unit.workspace));
         units.map(|unit| (&unit.workspace, unit)).collect()
-    }
-
-    pub fn pending_approvals(&self) -> Vec<PendingApproval> {
-        let mut pending = Vec::new();
-        for (workspace, unit) in self.attempted_units() {
-            if let Some(plan) = self.attempts[workspace].unapproved_plan() {
-                pending.push(PendingApproval {
-                    element: unit.element.clone(),
-                    reason: unit.gate.as_ref().map(|gate| gate.reason.clone()),
-                    plan: Some(plan.id.clone()),
-                });
-            }
-        }
-        if let Departures::Refused(refusal) = &self.departures
-            && !self.agenda.units.iter().any(Unit::waits_for_departures)
-        {
-            pending.push(PendingApproval { element: None, reason: Some(refusal.to_string()), plan: None });
-        }
-        pending
     }
 
     pub(super) fn next_deadline(&self, environment: &Environment, now: Instant) -> Option<Instant> {
@@ -233,7 +206,7 @@ impl Leader {
     }
 
     /// An operator does not wait for the buffer, nor for a survey's back-off.
-    fn survey_without_delay(&mut self) {
+    pub(super) fn survey_without_delay(&mut self) {
         self.burst = None;
         self.step.skip_backoff();
     }
@@ -259,31 +232,6 @@ impl Leader {
             Some(key) => planner.request_rerun(key),
             None => planner.request_run("task run"),
         }
-    }
-
-    /// Returns whether there was anything to approve.
-    pub(super) fn approve(&mut self, element: Option<&str>, plan_id: Option<&str>) -> bool {
-        let mut has_approved = false;
-        let mut approves_departures = element.is_none() && plan_id.is_none();
-        for unit in &self.agenda.units {
-            if (element.is_none() || unit.element.as_deref() == element)
-                && let Some(Attempt::Planned(plan)) = self.attempts.get_mut(&unit.workspace)
-                && plan_id.is_none_or(|id| id == plan.id)
-            {
-                plan.is_approved = true;
-                has_approved = true;
-                approves_departures |= unit.waits_for_departures();
-            }
-        }
-        if approves_departures && let Departures::Refused(refusal) | Departures::Approved(refusal) = &self.departures {
-            self.departures = Departures::Approved(refusal.clone());
-            has_approved = true;
-        }
-        if has_approved {
-            // A survey comes first, because a newer change replaces the plan.
-            self.survey_without_delay();
-        }
-        has_approved
     }
 }
 

@@ -8,6 +8,8 @@ use self::Input::*;
 use super::step::Step;
 use super::*;
 use crate::watch::config;
+use crate::watch::error::Error;
+use crate::watch::store::Control;
 use crate::watch::task::planner::snapshot::ConditionSnapshot;
 use crate::watch::task::summary::summarize;
 
