@@ -14,6 +14,8 @@ use super::error::Error;
 use super::feed::Feed;
 use super::report::TaskStats;
 use super::safekeeping::{Keeper, RunLogIndexes};
+use super::sharing::mailbox::{self, Letter, Recipient};
+use super::sharing::{HistoryWriter, LeaderCommand, PlanIds, Publisher, TaskView};
 use super::store::{Control, Locks, Store};
 use super::terraform::TemplateSources;
 use crate::clients::vault::Vault;
@@ -29,6 +31,7 @@ pub struct Context {
     /// What other watchers know this one by.
     pub watcher_name: String,
     pub store: Store,
+    pub history: HistoryWriter,
     pub vault: Option<Arc<Vault>>,
     pub catalog: Arc<Catalog>,
     /// `None` with `-inspect`, which takes no locks.
@@ -57,21 +60,15 @@ pub struct WatcherStatus {
     pub states_without_task: BTreeSet<String>,
 }
 
-/// A command that only a task's leader can carry out. It is not kept in Consul.
-pub enum LeaderCommand {
-    Run { element: Option<String> },
-    Retry { element: Option<String> },
-    Approve { element: Option<String>, plan: Option<String> },
-}
-
 /// A command for a task's driver, and the channel for its reply.
-pub type LeaderRequest = (LeaderCommand, oneshot::Sender<Result<(), Error>>);
+pub type LeaderRequest = (LeaderCommand, oneshot::Sender<Result<PlanIds, Error>>);
 
 /// A task that the supervisor has started.
 pub struct TaskHandle {
     pub task: Arc<Task>,
     pub feed: Arc<Feed>,
     pub keeper: Keeper,
+    pub publisher: Publisher,
     pub stats: Arc<TaskStats>,
     pub control: watch::Sender<Control>,
     pub leader_commands: mpsc::Sender<LeaderRequest>,
@@ -98,12 +95,47 @@ impl Context {
         )
     }
 
+    pub fn new_publisher(&self, task: &Arc<Task>, stats: &Arc<TaskStats>) -> Publisher {
+        Publisher::new(task.clone(), self.store.clone(), stats.clone())
+    }
+
+    pub async fn view_of(&self, handle: &TaskHandle) -> TaskView {
+        TaskView::read(&self.store, &handle.task, &handle.stats).await
+    }
+
+    /// Gives `command` to the task's leader, whichever watcher that is.
+    pub async fn send_to_leader(&self, handle: &TaskHandle, command: LeaderCommand) -> Result<PlanIds, Error> {
+        let lock_holder = handle.stats.summary.borrow().lock_holder.clone();
+        match lock_holder {
+            Some(leader) => mailbox::send(&self.store, &handle.task.storage_name, &leader, command).await,
+            None => handle.send_to_driver(command).await,
+        }
+    }
+
+    fn handle_by_storage_name(&self, storage_name: &str) -> Option<Arc<TaskHandle>> {
+        self.all_handles().into_iter().find(|handle| handle.task.storage_name == storage_name)
+    }
+
     pub fn task_handle(&self, task: &str) -> Result<Arc<TaskHandle>, Error> {
-        self.handles.lock().get(task).cloned().ok_or_else(|| Error::NoSuchTask(task.into()))
+        let handle = self.handles.lock().get(task).cloned();
+        handle.ok_or_else(|| Error::NoSuchTask(task.into()))
     }
 
     pub fn all_handles(&self) -> Vec<Arc<TaskHandle>> {
         self.handles.lock().values().cloned().collect()
+    }
+}
+
+#[async_trait::async_trait]
+impl Recipient for Context {
+    fn is_meant(&self, letter: &Letter) -> bool {
+        let handle = self.handle_by_storage_name(&letter.task);
+        letter.leader == self.watcher_name && handle.is_some_and(|handle| handle.stats.summary.borrow().holds_lock)
+    }
+
+    async fn carry_out(&self, letter: &Letter) -> Result<PlanIds, Error> {
+        let handle = self.handle_by_storage_name(&letter.task).ok_or_else(|| Error::NoSuchTask(letter.task.clone()))?;
+        handle.send_to_driver(letter.command.clone()).await
     }
 }
 
@@ -113,12 +145,16 @@ impl TaskHandle {
     }
 
     /// Sends `command` to the task's driver, and waits until the driver has accepted or refused it.
-    pub async fn send_leader_command(&self, command: LeaderCommand) -> Result<(), Error> {
+    async fn send_to_driver(&self, command: LeaderCommand) -> Result<PlanIds, Error> {
         let (reply_sender, reply) = oneshot::channel();
         // If the driver has ended, this drops `reply_sender`, so the wait below fails at once.
         _ = self.leader_commands.send((command, reply_sender)).await;
         match timeout(LEADER_COMMAND_TIMEOUT, reply).await {
-            Ok(Ok(result)) => result,
+            Ok(Ok(result)) => {
+                // Every watcher must show the effect before the operator has the answer.
+                self.publisher.flush().await;
+                result
+            }
             _ => Err(Error::Refused("the task is starting or stopping; try again".into())),
         }
     }

@@ -157,7 +157,7 @@ impl Error {
 pub fn without_terraforms_words(message: &str) -> String {
     match message.split_once("): ") {
         Some((command_and_status, _)) if message.starts_with("terraform ") => {
-            format!("{command_and_status}). `task show` on the watcher's machine has Terraform's message")
+            format!("{command_and_status}). `task show` on the watcher that ran it has Terraform's message")
         }
         _ => message.into(),
     }

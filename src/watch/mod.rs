@@ -17,6 +17,7 @@
 //! | `registration` | registers the watcher as a service in Consul |
 //! | `store` | keeps locks, controls, ledgers and run logs in Consul |
 //! | `report` | keeps status, metrics and the history of runs |
+//! | `sharing` | lets every watcher show what a task's leader knows, and pass it commands |
 //! | `api` | serves HTTP; its header describes the path of a `task` command |
 
 mod api;
@@ -27,6 +28,7 @@ mod feed;
 mod registration;
 mod report;
 mod safekeeping;
+mod sharing;
 mod start;
 mod store;
 mod supervisor;

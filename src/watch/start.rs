@@ -14,6 +14,8 @@ use super::context::{Context, TaskHandle};
 use super::error::Error;
 use super::feed::Feed;
 use super::registration::WatcherService;
+use super::report::CommandRecord;
+use super::sharing::{HistoryWriter, mailbox};
 use super::store::{Control, Locks, Store, default_watcher_name};
 use super::supervisor::{Command, Supervisor, SupervisorHandle, TaskSet};
 use super::{api, safekeeping, task, terraform};
@@ -62,7 +64,9 @@ pub async fn run(
         spawn_until_dropped(safekeeping::follow_run_logs(context.store.clone(), context.run_log_indexes.clone()));
     let session_loop = spawn_until_dropped(locks.clone().maintain());
 
-    let result = Supervisor::new(context, files, config).run(command_receiver, signals.shutdown).await;
+    let _sharing_loops = spawn_until_dropped(share_with_other_watchers(context.clone()));
+    let result = Supervisor::new(context.clone(), files, config).run(command_receiver, signals.shutdown).await;
+    context.history.flush().await;
 
     // The loops end first, or they would undo the clean-up below.
     drop(session_loop);
@@ -72,6 +76,11 @@ pub async fn run(
         service.deregister().await;
     }
     result
+}
+
+/// Never returns.
+async fn share_with_other_watchers(context: Arc<Context>) {
+    tokio::join!(context.history.keep_writing(), mailbox::serve(&context.store, context.as_ref()));
 }
 
 /// Calls `show` with the plan of each task in `names`, or of each enabled task if `names` is empty.
@@ -127,7 +136,11 @@ pub async fn missing_prerequisites(config: &Config) -> Vec<String> {
 /// Renames a task directly in Consul, for when no watcher is running.
 pub async fn rename_task(config: &Config, old_name: &str, new_name: &str) -> Result<(), Error> {
     config::check_task_name(new_name).map_err(|problem| Error::Refused(format!("the new name {problem}")))?;
-    new_store(config)?.rename_task(old_name, new_name).await
+    let context = new_context(config, &Signals::default())?;
+    context.store.rename_task(old_name, new_name).await?;
+    let stored_as = context.store.control(new_name).await?.stored_as.unwrap_or_else(|| old_name.into());
+    context.history.add_command(old_name, &stored_as, command_without_watcher(&format!("rename {new_name}"))).await;
+    Ok(())
 }
 
 /// Carries out `task resume` in the task's folder, for when no watcher is running. Returns what to tell the operator.
@@ -135,7 +148,15 @@ pub async fn resume_task(config: &Config, name: &str, element: Option<&str>) -> 
     let context = new_context(config, &Signals::default())?;
     let tasks = TaskSet::new(config, &context.store.controls().await?).tasks;
     let task = tasks.into_iter().find(|task| task.name == name).ok_or_else(|| Error::NoSuchTask(name.into()))?;
-    context.new_keeper(&Arc::new(task), &Arc::default()).resume(element).await
+    let task = Arc::new(task);
+    let report = context.new_keeper(&task, &Arc::default()).resume(element).await?;
+    let record = CommandRecord { element: element.map(String::from), ..command_without_watcher("resume") };
+    context.history.add_command(name, &task.storage_name, record).await;
+    Ok(report)
+}
+
+fn command_without_watcher(command: &str) -> CommandRecord {
+    CommandRecord::given_now(command, &api::Caller::this_user().0, "none")
 }
 
 fn new_store(config: &Config) -> Result<Store, Error> {
@@ -163,6 +184,7 @@ fn new_context(config: &Config, signals: &Signals) -> Result<Context, Error> {
         watcher_name: config.id.clone().unwrap_or_else(default_watcher_name),
         run_log_indexes: Default::default(),
         catalog: Arc::new(catalog),
+        history: HistoryWriter::new(store.clone()),
         store,
         vault: vault.map(Arc::new),
         locks: None,
@@ -183,6 +205,7 @@ fn handle_without_driver(context: &Context, task: Task, control: Control) -> Tas
     let (leader_commands, _) = mpsc::channel(1);
     TaskHandle {
         keeper: context.new_keeper(&task, &stats),
+        publisher: context.new_publisher(&task, &stats),
         task,
         feed: Arc::new(feed),
         stats,

@@ -184,6 +184,11 @@ impl Client {
         self.send(Method::POST, &["tasks", task, operation], None, Some(body)).await
     }
 
+    /// Returns the plan of an operation, and changes nothing.
+    pub async fn inspect_operation(&self, task: &str, operation: &str, body: &Value) -> Outcome<Value> {
+        self.send(Method::POST, &["tasks", task, operation], Some(RunOption::Inspect), Some(body)).await
+    }
+
     /// `path` holds the segments after `/v1`.
     async fn send(
         &self,

@@ -1,6 +1,7 @@
 //! The `task` subcommand, with which an operator inspects and controls the tasks of a running watcher.
 
 mod client;
+mod show;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use serde_json::{Value, json};
 use sluice::watch::{self, config};
 
 use self::client::{Client, ConnectionOptions, RunOption, Unreachable};
+use self::show::TaskOverview;
 use self::text::Detail;
 use super::output::{Outcome, confirm, print};
 
@@ -73,7 +75,17 @@ enum Command {
         #[arg(long, value_name = "ID")]
         plan: Option<String>,
     },
-    /// Retry failed runs now, or bring back an element that was skipped or destroyed
+    /// Refuse the plans that await approval, or only one element's, until they change or are retried
+    Reject {
+        task: String,
+        /// The key of an element, as `task show` lists it
+        #[arg(value_name = "KEY")]
+        element: Option<String>,
+        /// Reject only if this is still the plan that awaits approval
+        #[arg(long, value_name = "ID")]
+        plan: Option<String>,
+    },
+    /// Retry failed runs now, plan again what was rejected, or bring back an element that was skipped or destroyed
     Retry {
         task: String,
         /// The key of an element, as `task show` lists it
@@ -96,12 +108,15 @@ enum Command {
     },
     /// Rename a task, keeping its state and journal. With -config-file this needs no running watcher
     Rename { task: String, name: String },
-    /// Destroy what was made for one element
+    /// Destroy what was made for one element, or all that the task has made
     Destroy {
         task: String,
         /// The key of an element, as `task show` lists it
-        #[arg(value_name = "KEY")]
-        element: String,
+        #[arg(value_name = "KEY", required_unless_present = "all")]
+        element: Option<String>,
+        /// Show the plan, destroy all that the task has made, and leave it disabled
+        #[arg(long, conflicts_with = "element")]
+        all: bool,
     },
 }
 
@@ -127,7 +142,7 @@ pub async fn run(options: Options) -> Outcome {
                 format!("{:#}", overview.status)
             } else {
                 let detail = if *all { Detail::All } else { Detail::Brief };
-                show(&client, task, &overview, detail).await?
+                overview.to_text(&client, task, detail).await?
             }
         }
         Command::Enable { task } => enable(&client, &options, task).await?,
@@ -156,6 +171,10 @@ pub async fn run(options: Options) -> Outcome {
             client.post_operation(task, "approve", &json!({ "element": element, "plan": plan })).await?;
             with_progress_hint("The plan will be applied, unless a newer change has replaced it", task)
         }
+        Command::Reject { task, element, plan } => {
+            client.post_operation(task, "reject", &json!({ "element": element, "plan": plan })).await?;
+            format!("The plan is rejected. {task} asks again when its plan is another, or after `task retry {task}`.")
+        }
         Command::Skip { task, element } => {
             let elements = client.get(&["tasks", task, "elements"]).await?;
             let is_in_shared_state = |listed: &Value| listed["key"] == **element && listed["in_shared_state"] == true;
@@ -165,7 +184,8 @@ pub async fn run(options: Options) -> Outcome {
             client.post_operation(task, "skip", &json!({ "element": element })).await?;
             format!("{element} is skipped. `task retry` brings it back.")
         }
-        Command::Destroy { task, element } => {
+        Command::Destroy { task, element: None, .. } => destroy_all(&client, &options, task).await?,
+        Command::Destroy { task, element: Some(element), .. } => {
             options.confirm(&format!("This destroys what {task} has made for {element}."))?;
             client.post_operation(task, "destroy", &json!({ "element": element })).await?;
             with_progress_hint("It will be destroyed", task)
@@ -209,6 +229,15 @@ async fn enable(client: &Client, options: &Options, task: &str) -> Outcome<Strin
     Ok(with_progress_hint(&format!("{task} is enabled, and a plan that needs approval still waits for it"), task))
 }
 
+async fn destroy_all(client: &Client, options: &Options, task: &str) -> Outcome<String> {
+    let body = json!({ "all": true });
+    let inspection = client.inspect_operation(task, "destroy", &body).await?;
+    print(&format!("{}\n", text::escaped_lines(inspection["inspect"]["plan"].as_str().unwrap_or_default())))?;
+    options.confirm(&format!("This destroys all that {task} has made, and disables it. It does not wait for approval, nor for the tasks in its `after`."))?;
+    client.post_operation(task, "destroy", &body).await?;
+    Ok(with_progress_hint(&format!("All will be destroyed, and {task} is then paused"), task))
+}
+
 async fn create(client: &Client, options: &Options, task_file: &Path) -> Outcome<String> {
     let body = json!({ "task": config::read_task_definition(task_file)? });
     let inspection = client.create_task(&body, RunOption::Inspect).await?;
@@ -249,58 +278,4 @@ async fn resume(client: &Client, options: &Options, task: &str, element: Option<
         },
     };
     Ok(format!("{task} is resumed: {report}."))
-}
-
-/// What `task show` knows about a task.
-struct TaskOverview {
-    /// The task's status, with its `runs` and `elements` added.
-    status: Value,
-    /// Why `elements` is null, if it is.
-    elements_error: Option<String>,
-}
-
-impl TaskOverview {
-    async fn fetch(client: &Client, task: &str) -> Outcome<Self> {
-        let mut statuses = client.get(&["status", "tasks", task]).await?;
-        let mut status = statuses[task].take();
-        let mut history = client.get(&["tasks", task, "runs"]).await?;
-        status["runs"] = history["runs"].take();
-
-        // The watcher reads the elements from Consul, and `task show` must work while Consul is unreachable.
-        let mut elements_error = None;
-        status["elements"] = match client.get(&["tasks", task, "elements"]).await {
-            Ok(answer) => answer["elements"].clone(),
-            Err(error) => {
-                elements_error = Some(error.to_string());
-                Value::Null
-            }
-        };
-        Ok(Self { status, elements_error })
-    }
-}
-
-async fn show(client: &Client, task: &str, overview: &TaskOverview, detail: Detail) -> Outcome<String> {
-    let status = &overview.status;
-    let mut report = String::new();
-    text::write_status(&mut report, status)?;
-    for approval in text::items(&status["awaiting_approval"]) {
-        let plan = match approval["plan"].as_str() {
-            Some(run_id) => run_log_or_error(client, task, run_id).await,
-            None => String::new(),
-        };
-        text::write_approval(&mut report, task, approval, &plan)?;
-    }
-    text::write_elements(&mut report, &status["elements"], detail)?;
-    if let Some(error) = &overview.elements_error {
-        report += &format!("\nThe elements cannot be listed: {error}\n");
-    }
-    text::write_runs(&mut report, &status["runs"], detail)?;
-    Ok(report)
-}
-
-async fn run_log_or_error(client: &Client, task: &str, run_id: &str) -> String {
-    match client.get(&["tasks", task, "runs", run_id]).await {
-        Ok(answer) => answer["log"].as_str().unwrap_or_default().into(),
-        Err(error) => error.to_string(),
-    }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::Value;
 use sluice::text::{escape_controls, mark_later_lines};
 
-/// Without `-all`, only this many runs are listed.
-const MAX_BRIEF_RUNS: usize = 10;
+/// Without `-all`, only this many runs and commands are listed.
+const MAX_BRIEF_LINES: usize = 10;
 /// In a list of runs, each line names at most this many causes.
 const MAX_LISTED_CAUSES: usize = 4;
 /// This many characters of a run's id are shown, which is enough for `-run`.
@@ -19,6 +19,15 @@ pub enum Detail {
     /// The elements that are not done, and the latest runs.
     Brief,
     All,
+}
+
+impl Detail {
+    fn max_lines(self) -> usize {
+        match self {
+            Self::Brief => MAX_BRIEF_LINES,
+            Self::All => usize::MAX,
+        }
+    }
 }
 
 fn text(value: &Value) -> &str {
@@ -51,7 +60,7 @@ fn escaped(value: &Value) -> String {
 }
 
 /// Terraform's output, which can have such keys in it.
-fn escaped_lines(output: &str) -> String {
+pub fn escaped_lines(output: &str) -> String {
     let lines: Vec<_> = output.trim_end().split('\n').map(escape_controls).collect();
     lines.join("\n")
 }
@@ -64,13 +73,17 @@ fn subject(activity: &Value) -> String {
 pub fn write_task_list(out: &mut String, tasks: &Value, watcher_status: &Value) -> Result {
     let longest_name = fields(tasks).map(|(name, _)| name.len()).max().unwrap_or(0);
     let width = longest_name.max("TASK".len());
-    writeln!(out, "{:width$}  {:17}  {:10}  FAILED  WAITING", "TASK", "PHASE", "STATUS")?;
+    writeln!(out, "{:width$}  {:17}  {:10}  FAILED  WAITING  LEADER", "TASK", "PHASE", "STATUS")?;
     for (name, task) in fields(tasks) {
-        let phase = as_words(&task["phase"]);
+        let phase = text(&task["task_phase"]);
+        let leader = escaped(&task["leader"]);
         let status = text(&task["status"]);
         let failed = task["failed_elements"].to_string();
         let waiting = task["waiting_elements"].to_string();
-        writeln!(out, "{name:width$}  {phase:17}  {status:10}  {failed:6}  {waiting}")?;
+        writeln!(out, "{name:width$}  {phase:17}  {status:10}  {failed:6}  {waiting:7}  {leader}")?;
+    }
+    if watcher_status["has_read_consul"] == false {
+        writeln!(out, "\nThe watcher cannot read Consul, so tasks may be missing here. Its log says why.")?;
     }
 
     for (name, problem) in fields(&watcher_status["rejected_tasks"]) {
@@ -86,9 +99,15 @@ pub fn write_task_list(out: &mut String, tasks: &Value, watcher_status: &Value) 
 }
 
 pub fn write_status(out: &mut String, status: &Value) -> Result {
-    writeln!(out, "{}: {}", text(&status["task_name"]), as_words(&status["phase"]))?;
-    if status["lock_holder"].is_string() {
-        writeln!(out, "Leader: {}", escaped(&status["lock_holder"]))?;
+    writeln!(out, "{}: {}", text(&status["task_name"]), as_words(&status["task_phase"]))?;
+    if status["leader"].is_string() {
+        writeln!(out, "Leader: {}", escaped(&status["leader"]))?;
+    }
+    if status["is_shortened"] == true {
+        writeln!(out, "These lists are cut short. The leader has them whole.")?;
+    }
+    if status["is_destroying_all"] == true {
+        writeln!(out, "Destroying all that it has made. `task disable` stops that.")?;
     }
     if let Some(problem) = status["problem"].as_str() {
         writeln!(out, "Blocked: {}", mark_later_lines(problem))?;
@@ -100,6 +119,14 @@ pub fn write_status(out: &mut String, status: &Value) -> Result {
         let retry_in = duration(&failure["retry_in_seconds"]);
         let reason = mark_later_lines(text(&failure["reason"]));
         writeln!(out, "The last run of {} failed, and is tried again in {retry_in}: {reason}", subject(failure))?;
+    }
+    for plan in items(&status["rejected"]) {
+        writeln!(
+            out,
+            "The plan {} of {} is rejected. `task retry` plans it again.",
+            text(&plan["plan"]),
+            subject(plan)
+        )?;
     }
     for hold in items(&status["holding"]) {
         writeln!(out, "Holding {}", escaped(hold))?;
@@ -120,7 +147,14 @@ pub fn write_approval(out: &mut String, task: &str, approval: &Value, plan: &str
         Some(id) => format!(" -plan {id}"),
         None => String::new(),
     };
-    writeln!(out, "\nTo go ahead with exactly this: task approve {task}{plan_option}")
+    if let Some(since) = approval["since"].as_str() {
+        writeln!(out, "\nIt has waited since {since}.")?;
+    }
+    writeln!(out, "To go ahead with exactly this: task approve {task}{plan_option}")?;
+    if !plan_option.is_empty() {
+        writeln!(out, "To refuse it: task reject {task}{plan_option}")?;
+    }
+    Ok(())
 }
 
 pub fn write_elements(out: &mut String, elements: &Value, detail: Detail) -> Result {
@@ -140,14 +174,46 @@ pub fn write_elements(out: &mut String, elements: &Value, detail: Detail) -> Res
 
 pub fn write_runs(out: &mut String, runs: &Value, detail: Detail) -> Result {
     writeln!(out, "\nRuns, the latest first (-run ID shows one with its log):")?;
-    let max_runs = match detail {
-        Detail::Brief => MAX_BRIEF_RUNS,
-        Detail::All => usize::MAX,
-    };
-    for run in items(runs).take(max_runs) {
+    for run in items(runs).take(detail.max_lines()) {
         write_run_line(out, run, MAX_LISTED_CAUSES)?;
     }
     Ok(())
+}
+
+pub fn write_commands(out: &mut String, commands: &Value, detail: Detail) -> Result {
+    if items(commands).next().is_some() {
+        writeln!(out, "\nCommands, the latest first:")?;
+    }
+    for command in items(commands).take(detail.max_lines()) {
+        let mut words = vec![escaped(&command["command"])];
+        if command["element"].is_string() {
+            words.push(escaped(&command["element"]));
+        }
+        words.extend(items(&command["plans"]).map(|plan| format!("-plan {}", escaped(plan))));
+        writeln!(out, "  {}  {}  by {}", text(&command["time"]), words.join(" "), escaped(&command["by"]))?;
+    }
+    Ok(())
+}
+
+/// How many resources a run has `added`, `changed` or `destroyed`. Another watcher's run may not list them all.
+fn change_count(run: &Value, action: &str) -> u64 {
+    run["change_counts"][action].as_u64().unwrap_or(items(&run["changes"][action]).count() as u64)
+}
+
+/// One line for each resource that a run has changed, or has planned to.
+pub fn changes_of(run: &Value) -> String {
+    let mut lines = String::new();
+    for action in ["added", "changed", "destroyed"] {
+        let mut unlisted = change_count(run, action);
+        for address in items(&run["changes"][action]) {
+            lines += &format!("  {action} {}\n", escaped(address));
+            unlisted = unlisted.saturating_sub(1);
+        }
+        if unlisted > 0 {
+            lines += &format!("  {action} {unlisted} more\n");
+        }
+    }
+    lines
 }
 
 fn write_run_line(out: &mut String, run: &Value, max_causes: usize) -> Result {
@@ -155,9 +221,9 @@ fn write_run_line(out: &mut String, run: &Value, max_causes: usize) -> Result {
     let start_time = text(&run["start_time"]);
     let verdict = text(&run["verdict"]);
     let seconds = run["duration_seconds"].as_f64().unwrap_or(0.0);
-    let added = items(&run["changes"]["added"]).count();
-    let changed = items(&run["changes"]["changed"]).count();
-    let destroyed = items(&run["changes"]["destroyed"]).count();
+    let added = change_count(run, "added");
+    let changed = change_count(run, "changed");
+    let destroyed = change_count(run, "destroyed");
     let causes = list_causes(&run["causes"], max_causes);
     writeln!(out, "  {id}  {start_time}  {verdict:9}  {seconds:.1}s  +{added} ~{changed} -{destroyed}  {causes}")
 }
@@ -179,10 +245,9 @@ fn list_causes(causes: &Value, max_causes: usize) -> String {
 pub fn write_run_with_log(out: &mut String, answer: &Value) -> Result {
     let run = &answer["run"];
     write_run_line(out, run, usize::MAX)?;
-    for action in ["added", "changed", "destroyed"] {
-        for address in items(&run["changes"][action]) {
-            writeln!(out, "  {action} {}", escaped(address))?;
-        }
+    out.push_str(&changes_of(run));
+    if answer["log"].is_null() {
+        return writeln!(out, "\n{}\nIts log is only on the watcher {}.", escaped(&run["error"]), run["watcher"]);
     }
     let log = text(&answer["log"]);
     let log_or_error = if log.is_empty() { text(&run["error"]) } else { log };

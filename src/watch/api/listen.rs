@@ -37,7 +37,8 @@ pub async fn serve(settings: &Api, context: Arc<Context>, supervisor: Supervisor
     #[cfg(unix)]
     match bind_private_socket(&settings.socket).await {
         Ok(socket) => {
-            listeners.spawn(axum::serve(socket, router(socket_state.clone())).into_future());
+            let service = router(socket_state.clone()).into_make_service_with_connect_info::<super::caller::Caller>();
+            listeners.spawn(axum::serve(socket, service).into_future());
         }
         Err(error) => tracing::warn!(
             "the `task` commands cannot reach this watcher: {error}. Set another `socket` in the api block"

@@ -1,118 +1,121 @@
-//! Sluice's own routes on a task: its elements, its runs, and the operations that an operator can ask for.
+//! The operations that an operator can ask of a task, other than those that CTS has.
 
 use axum::body::Bytes;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::response::{ApiError, ApiResult, parse_body, with_request_id};
-use super::state::{ApiState, Reader, Trusted};
-use crate::watch::context::LeaderCommand;
+use super::state::{ApiState, Trusted};
+use super::tasks::{RunOption, RunQuery};
+use crate::watch::context::TaskHandle;
 use crate::watch::error::Error;
-use crate::watch::report::History;
+use crate::watch::sharing::{LeaderCommand, PlanIds};
+use crate::watch::store::Control;
 use crate::watch::supervisor::Change;
-use crate::watch::task::list_elements;
-
-pub async fn get_elements(reader: Reader, State(api): State<ApiState>, Path(task): Path<String>) -> ApiResult {
-    let handle = api.context.task_handle(&task)?;
-    let mut elements = list_elements(&api.context, &handle).await?;
-    for element in &mut elements {
-        element.reason = reader.run_error(element.reason.take());
-    }
-    Ok(with_request_id(StatusCode::OK, json!({ "elements": elements })))
-}
-
-pub async fn get_runs(reader: Reader, State(api): State<ApiState>, Path(task): Path<String>) -> ApiResult {
-    let handle = api.context.task_handle(&task)?;
-    let mut runs = History::in_task_folder(&handle.task.folder).runs();
-    for run in &mut runs {
-        run.error = reader.run_error(run.error.take());
-    }
-    Ok(with_request_id(StatusCode::OK, json!({ "runs": runs })))
-}
-
-/// Returns one run with its log. A prefix of the run's id is enough.
-pub async fn get_run(_: Trusted, State(api): State<ApiState>, Path((task, id)): Path<(String, String)>) -> ApiResult {
-    let handle = api.context.task_handle(&task)?;
-    let history = History::in_task_folder(&handle.task.folder);
-    let Some(run) = history.runs().into_iter().find(|run| run.id.starts_with(&id)) else {
-        let message = format!("{task} has no run {id:?}; `task show {task}` lists those that are kept");
-        return Err(ApiError::not_found(message));
-    };
-    Ok(with_request_id(StatusCode::OK, json!({ "log": history.log(&run), "run": run })))
-}
+use crate::watch::task::inspect;
 
 /// The body of an operation. Each operation uses only some of the fields.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct OperationRequest {
     element: Option<String>,
-    /// The id of the plan to approve.
+    /// The id of the plan to approve or reject.
     plan: Option<String>,
     /// The task's new name.
     name: Option<String>,
+    /// Whether to destroy all that the task has made.
+    #[serde(default)]
+    all: bool,
 }
 
 pub async fn operate(
-    _: Trusted,
+    trusted: Trusted,
     State(api): State<ApiState>,
     Path((task, operation)): Path<(String, String)>,
+    Query(query): Query<RunQuery>,
     body: Bytes,
 ) -> ApiResult {
-    let OperationRequest { element, plan, name } = parse_body(&body)?;
-    let require = |value: Option<String>, field: &str| {
-        value.ok_or_else(|| ApiError::bad_request(format!("{operation} needs {field:?} in the request's body")))
+    let OperationRequest { element, plan, name, all } = parse_body(&body)?;
+    let require = |value: &Option<String>, field: &str| {
+        value.clone().ok_or_else(|| ApiError::bad_request(format!("{operation} needs {field:?} in the request's body")))
     };
+    if all && (operation != "destroy" || element.is_some()) {
+        return Err(ApiError::bad_request("\"all\" is only for destroy, and in the place of \"element\""));
+    }
+    if operation == "rename" {
+        return rename(&trusted, &api, task, require(&name, "name")?).await;
+    }
+    let handle = api.context.task_handle(&task)?;
+    if query.parse()? == RunOption::Inspect {
+        return if all {
+            plan_destroy_all(&api, &handle).await
+        } else {
+            Err(ApiError::bad_request("only destroy with \"all\" takes run=inspect"))
+        };
+    }
+
+    let mut plans = PlanIds::new();
+    let mut report = None;
     match operation.as_str() {
-        "rename" => {
-            let new_name = require(name, "name")?;
-            api.supervisor.change(Change::Rename { task, new_name }).await?;
-        }
-        "skip" => {
-            let element = require(element, "element")?;
-            api.supervisor.change(Change::Skip { task, element }).await?;
-        }
-        "destroy" => {
-            let element = require(element, "element")?;
-            api.supervisor.change(Change::Destroy { task, element }).await?;
-        }
+        "skip" => api.supervisor.change(Change::Skip { task, element: require(&element, "element")? }).await?,
+        "destroy" if all => api.supervisor.change(Change::DestroyAll { task }).await?,
+        "destroy" => api.supervisor.change(Change::Destroy { task, element: require(&element, "element")? }).await?,
         "approve" => {
-            let handle = api.context.task_handle(&task)?;
-            handle.send_leader_command(LeaderCommand::Approve { element, plan }).await?;
+            plans =
+                api.context.send_to_leader(&handle, LeaderCommand::Approve { element: element.clone(), plan }).await?
         }
-        "resume" => {
-            let report = api.context.task_handle(&task)?.keeper.resume(element.as_deref()).await?;
-            return Ok(with_request_id(StatusCode::OK, json!({ "message": report })));
+        "reject" => {
+            plans =
+                api.context.send_to_leader(&handle, LeaderCommand::Reject { element: element.clone(), plan }).await?
         }
-        "run" => {
-            let command = LeaderCommand::Run { element: element.clone() };
-            restore_and_send(&api, task, element, command).await?;
-        }
-        "retry" => {
-            let command = LeaderCommand::Retry { element: element.clone() };
-            restore_and_send(&api, task, element, command).await?;
-        }
+        "resume" => report = Some(handle.keeper.resume(element.as_deref()).await?),
+        "run" => restore_and_send(&api, &handle, &element, LeaderCommand::Run { element: element.clone() }).await?,
+        "retry" => restore_and_send(&api, &handle, &element, LeaderCommand::Retry { element: element.clone() }).await?,
         _ => return Err(ApiError::no_such_route()),
+    }
+    let command = if all { "destroy -all" } else { &operation };
+    api.record(&trusted, &handle.task, command, element, plans.clone()).await;
+    Ok(match report {
+        Some(report) => with_request_id(StatusCode::OK, json!({ "message": report })),
+        None => with_request_id(StatusCode::ACCEPTED, json!({ "plans": plans })),
+    })
+}
+
+/// The task may be gone from the files already, so it need not have a handle.
+async fn rename(trusted: &Trusted, api: &ApiState, task: String, new_name: String) -> ApiResult {
+    let handle = api.context.task_handle(&task);
+    let command = format!("rename {new_name}");
+    api.supervisor.change(Change::Rename { task, new_name }).await?;
+    if let Ok(handle) = handle {
+        api.record(trusted, &handle.task, &command, None, PlanIds::new()).await;
     }
     Ok(with_request_id(StatusCode::ACCEPTED, json!({})))
 }
 
-/// Undoes a skip or a destroy of `element`, if one is named, and then sends `command` to the task's driver.
+async fn plan_destroy_all(api: &ApiState, handle: &TaskHandle) -> ApiResult {
+    let control = Control { is_destroying_all: true, ..handle.control.borrow().clone() };
+    let (plan, has_changes) = inspect(&api.context, &handle.task, &control).await?;
+    Ok(with_request_id(StatusCode::OK, json!({ "inspect": { "plan": plan, "changes_present": has_changes } })))
+}
+
+/// Undoes a skip or a destroy of `element`, if one is named, and then sends `command` to the task's leader.
 async fn restore_and_send(
     api: &ApiState,
-    task: String,
-    element: Option<String>,
+    handle: &TaskHandle,
+    element: &Option<String>,
     command: LeaderCommand,
 ) -> Result<(), Error> {
-    let handle = api.context.task_handle(&task)?;
     let mut was_restored = false;
-    if let Some(element) = element {
+    if let Some(element) = element.clone() {
         let control = handle.control.borrow().clone();
         was_restored = control.skipped.contains(&element) || control.destroyed.contains(&element);
-        api.supervisor.change(Change::Restore { task, element }).await?;
+        api.supervisor.change(Change::Restore { task: handle.task.name.clone(), element }).await?;
     }
-    let result = handle.send_leader_command(command).await;
-    // The leader runs a restored element without being told, so it does not matter if this watcher is a standby.
-    if was_restored { Ok(()) } else { result }
+    match api.context.send_to_leader(handle, command).await {
+        // A leader runs a restored element without being told, so it does not matter if there is none just now.
+        Err(error) if !was_restored => Err(error),
+        _ => Ok(()),
+    }
 }

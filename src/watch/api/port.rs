@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::SocketAddr;
 use std::time::Duration;
 
-use axum::Router;
-use axum::extract::Request;
+use axum::extract::{ConnectInfo, Request};
 use axum::http::header::HOST;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::serve::Listener;
+use axum::{Extension, Router};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -19,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 use url::{Host, Url};
 
+use super::caller::Caller;
 use super::response::ApiError;
 
 /// One more connection closes the oldest, so that a probe gets through however many are idle.
@@ -30,26 +32,31 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 pub async fn serve(mut listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) -> io::Result<()> {
     let mut connections: VecDeque<AbortOnDropHandle<()>> = VecDeque::new();
     loop {
-        let (stream, _) = Listener::accept(&mut listener).await;
+        let (stream, address) = Listener::accept(&mut listener).await;
         connections.retain(|connection| !connection.is_finished());
         if connections.len() >= MAX_CONNECTIONS {
             connections.pop_front();
         }
-        let connection = tokio::spawn(serve_connection(stream, tls.clone(), router.clone()));
+        let connection = tokio::spawn(serve_connection(stream, address, tls.clone(), router.clone()));
         connections.push_back(AbortOnDropHandle::new(connection));
         // This lets the oldest connection close, and the newest be served, before the next is accepted.
         tokio::task::yield_now().await;
     }
 }
 
-async fn serve_connection(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router) {
-    let Some(tls) = tls else { return serve_requests(stream, router).await };
-    if let Ok(Ok(stream)) = timeout(IDLE_TIMEOUT, tls.accept(stream)).await {
-        serve_requests(stream, router).await;
-    }
+async fn serve_connection(stream: TcpStream, address: SocketAddr, tls: Option<TlsAcceptor>, router: Router) {
+    let Some(tls) = tls else { return serve_requests(stream, Caller::at_address(address), router).await };
+    let Ok(Ok(stream)) = timeout(IDLE_TIMEOUT, tls.accept(stream)).await else { return };
+    let (_, session) = stream.get_ref();
+    let caller = match session.peer_certificates() {
+        Some([certificate, ..]) => Caller::with_certificate(certificate),
+        _ => Caller::at_address(address),
+    };
+    serve_requests(stream, caller, router).await;
 }
 
-async fn serve_requests(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+async fn serve_requests(stream: impl AsyncRead + AsyncWrite + Unpin, caller: Caller, router: Router) {
+    let router = router.layer(Extension(ConnectInfo(caller)));
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     // An error here is the client's, and ends only its own connection.

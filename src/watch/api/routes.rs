@@ -5,7 +5,7 @@ use axum::routing::{get, post};
 
 use super::response::ApiError;
 use super::state::ApiState;
-use super::{operations, status, tasks};
+use super::{lists, operations, status, tasks};
 
 pub fn router(state: ApiState) -> Router {
     Router::new()
@@ -17,9 +17,10 @@ pub fn router(state: ApiState) -> Router {
         .route("/metrics", get(status::metrics))
         .route("/v1/tasks", get(tasks::list).post(tasks::create))
         .route("/v1/tasks/{name}", get(tasks::get).patch(tasks::update).delete(tasks::delete))
-        .route("/v1/tasks/{name}/elements", get(operations::get_elements))
-        .route("/v1/tasks/{name}/runs", get(operations::get_runs))
-        .route("/v1/tasks/{name}/runs/{id}", get(operations::get_run))
+        .route("/v1/tasks/{name}/elements", get(lists::elements))
+        .route("/v1/tasks/{name}/runs", get(lists::runs))
+        .route("/v1/tasks/{name}/commands", get(lists::commands))
+        .route("/v1/tasks/{name}/runs/{id}", get(lists::run))
         .route("/v1/tasks/{name}/{operation}", post(operations::operate))
         .fallback(async || ApiError::no_such_route())
         .with_state(state)

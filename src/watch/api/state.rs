@@ -3,12 +3,16 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::extract::FromRequestParts;
+use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::request::Parts;
 
+use super::caller::Caller;
 use super::response::ApiError;
+use crate::watch::config::{HIDDEN, Task};
 use crate::watch::context::Context;
 use crate::watch::error::without_terraforms_words;
+use crate::watch::report::CommandRecord;
+use crate::watch::sharing::PlanIds;
 use crate::watch::supervisor::SupervisorHandle;
 
 /// A browser adds these headers, and a web page cannot remove them.
@@ -22,8 +26,26 @@ pub struct ApiState {
     pub is_trusted: bool,
 }
 
+impl ApiState {
+    /// Records a command that has been carried out.
+    pub async fn record(
+        &self,
+        Trusted(caller): &Trusted,
+        task: &Task,
+        command: &str,
+        element: Option<String>,
+        plans: PlanIds,
+    ) {
+        let record = CommandRecord::given_now(command, &caller.0, &self.context.watcher_name);
+        self.context
+            .history
+            .add_command(&task.name, &task.storage_name, CommandRecord { element, plans, ..record })
+            .await;
+    }
+}
+
 /// A handler that has this as an argument runs only for a trusted connection.
-pub struct Trusted;
+pub struct Trusted(pub Caller);
 
 impl FromRequestParts<ApiState> for Trusted {
     type Rejection = ApiError;
@@ -39,7 +61,10 @@ impl FromRequestParts<ApiState> for Trusted {
                  api { allow_writes = true }",
             ));
         }
-        Ok(Self)
+        let Some(ConnectInfo(caller)) = request.extensions.get::<ConnectInfo<Caller>>() else {
+            return Err(ApiError::forbidden("the caller is not known"));
+        };
+        Ok(Self(caller.clone()))
     }
 }
 
@@ -61,6 +86,11 @@ impl Reader {
     /// The error of a run, as this reader may see it.
     pub fn run_error(self, error: Option<String>) -> Option<String> {
         if self.is_trusted { error } else { error.as_deref().map(without_terraforms_words) }
+    }
+
+    /// Who has given a command is for trusted readers only.
+    pub fn caller(self, name: String) -> String {
+        if self.is_trusted { name } else { HIDDEN.into() }
     }
 
     /// An error in a configuration, which may quote a value from it.

@@ -6,15 +6,18 @@ use std::time::Duration;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::response::IntoResponse;
+use futures::future::join_all;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use super::response::{ApiError, ApiResult};
 use super::state::{ApiState, Reader};
+use crate::events::journal;
 use crate::watch::config::{Task, without_credentials};
-use crate::watch::context::TaskHandle;
+use crate::watch::context::{Context, TaskHandle};
 use crate::watch::report::{self, Activity, METRICS_CONTENT_TYPE, Run, STATUSES};
+use crate::watch::sharing::TaskView;
 
 /// How long the readiness probe waits for Consul.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,9 +57,10 @@ pub async fn overall(reader: Reader, State(api): State<ApiState>) -> Json<Value>
     for error in watcher_status.rejected_tasks.values_mut().chain(&mut watcher_status.reload_error) {
         *error = reader.configuration_error(std::mem::take(error));
     }
+    let views = join_all(handles.iter().map(|handle| api.context.view_of(handle))).await;
     let mut counts_by_status = json!({});
     for status in STATUSES {
-        let count = handles.iter().filter(|handle| handle.stats.status() == status).count();
+        let count = views.iter().filter(|view| view.status() == status).count();
         counts_by_status[status] = count.into();
     }
     let enabled_count = handles.iter().filter(|handle| handle.is_enabled()).count();
@@ -66,6 +70,8 @@ pub async fn overall(reader: Reader, State(api): State<ApiState>) -> Json<Value>
             "status": counts_by_status,
             "enabled": { "true": enabled_count, "false": disabled_count },
         },
+        "watcher": api.context.watcher_name,
+        "has_read_consul": watcher_status.has_read_consul,
         "reload_error": watcher_status.reload_error,
         "rejected_tasks": watcher_status.rejected_tasks,
         "states_without_task": watcher_status.states_without_task,
@@ -81,7 +87,7 @@ pub struct StatusQuery {
 }
 
 pub async fn all_tasks(reader: Reader, State(api): State<ApiState>, Query(query): Query<StatusQuery>) -> ApiResult {
-    task_statuses(&api.context.all_handles(), &query, reader)
+    task_statuses(&api.context, &api.context.all_handles(), &query, reader).await
 }
 
 pub async fn one_task(
@@ -90,60 +96,80 @@ pub async fn one_task(
     Query(query): Query<StatusQuery>,
     Path(name): Path<String>,
 ) -> ApiResult {
-    task_statuses(&[api.context.task_handle(&name)?], &query, reader)
+    task_statuses(&api.context, &[api.context.task_handle(&name)?], &query, reader).await
 }
 
-fn task_statuses(handles: &[Arc<TaskHandle>], query: &StatusQuery, reader: Reader) -> ApiResult {
+async fn task_statuses(
+    context: &Context,
+    handles: &[Arc<TaskHandle>],
+    query: &StatusQuery,
+    reader: Reader,
+) -> ApiResult {
     if query.include.as_ref().is_some_and(|include| include != "events") {
         return Err(ApiError::bad_request("include must be \"events\""));
     }
     let wanted_status = query.status.as_deref();
     if wanted_status.is_some_and(|status| !STATUSES.contains(&status)) {
-        return Err(ApiError::bad_request("status must be successful, errored, critical or unknown"));
+        return Err(ApiError::bad_request("status must be successful, errored, critical, unknown or waiting"));
     }
     let includes_events = query.include.is_some();
     let mut statuses = json!({});
-    for handle in handles {
-        if wanted_status.is_none_or(|status| handle.stats.status() == status) {
-            statuses[&handle.task.name] = task_status(handle, includes_events, reader);
+    let views = join_all(handles.iter().map(|handle| context.view_of(handle))).await;
+    for (handle, view) in handles.iter().zip(views) {
+        if wanted_status.is_none_or(|status| view.status() == status) {
+            statuses[&handle.task.name] = task_status(context, handle, view, includes_events, reader);
         }
     }
     Ok(Json(statuses).into_response())
 }
 
-fn task_status(handle: &TaskHandle, includes_events: bool, reader: Reader) -> Value {
+fn task_status(
+    context: &Context,
+    handle: &TaskHandle,
+    mut view: TaskView,
+    includes_events: bool,
+    reader: Reader,
+) -> Value {
     let task = &handle.task;
-    let mut summary = handle.stats.summary.borrow().clone();
-    for failure in &mut summary.failed {
+    for failure in &mut view.summary.failed {
         failure.reason = reader.run_error(failure.reason.take());
     }
-    let mut runs = handle.stats.totals.lock().runs.clone();
-    for run in &mut runs {
+    for run in &mut view.runs {
         run.error = reader.run_error(run.error.take());
     }
+    let summary = &view.summary;
+    let leader = if view.is_leader { Some(&context.watcher_name) } else { view.lock_holder.as_ref() };
     let events_url =
-        if runs.is_empty() { String::new() } else { format!("/v1/status/tasks/{}?include=events", task.name) };
+        if view.runs.is_empty() { String::new() } else { format!("/v1/status/tasks/{}?include=events", task.name) };
+    let holding: Vec<_> = summary.holding.iter().map(|hold| &hold.reason).collect();
+
     let mut status = json!({
         "task_name": task.name,
-        "status": handle.stats.status(),
+        "status": view.status(),
         "enabled": handle.is_enabled(),
         "providers": provider_names(task),
         "services": task.service_names(),
         "events_url": events_url,
-        "phase": summary.phase,
-        "lock_holder": summary.lock_holder,
+        "phase": view.own_phase,
+        "lock_holder": view.lock_holder,
+        "task_phase": summary.phase,
+        "leader": leader,
         "problem": summary.problem,
-        "running": activities_with_seconds(&summary.running, "seconds"),
-        "failed": activities_with_seconds(&summary.failed, "retry_in_seconds"),
-        "awaiting_approval": summary.awaiting_approval,
-        "holding": summary.holding,
+        "running": Value::from_iter(summary.running.iter().map(running_json)),
+        "failed": Value::from_iter(summary.failed.iter().map(failure_json)),
+        "awaiting_approval": Value::from_iter(summary.awaiting_approval.iter().map(plan_json)),
+        "rejected": Value::from_iter(summary.rejected.iter().map(plan_json)),
+        "holding": holding,
         "uncertain": uncertainties(handle),
+        "needs_resume": summary.needs_resume,
+        "is_destroying_all": handle.control.borrow().is_destroying_all,
+        "is_shortened": summary.is_shortened,
         "failed_elements": summary.failed_elements,
         "waiting_elements": summary.waiting_elements,
         "oldest_unhandled_event_age_seconds": summary.oldest_unhandled_seconds(),
     });
     if includes_events {
-        status["events"] = runs.iter().map(|run| run_as_cts_event(task, run)).collect();
+        status["events"] = view.runs.iter().map(|run| run_as_cts_event(task, run)).collect();
     }
     status
 }
@@ -159,17 +185,23 @@ fn uncertainties(handle: &TaskHandle) -> Vec<Value> {
     values
 }
 
-/// Adds `field` to each activity: the seconds since its time, or until its time if that is in the future.
-fn activities_with_seconds(activities: &[Activity], field: &str) -> Vec<Value> {
-    let now = Instant::now();
-    let mut values = Vec::new();
-    for activity in activities {
-        let time_from_now = activity.time.map(|time| if time > now { time - now } else { now - time });
-        let mut value = json!(activity);
-        value[field] = json!(time_from_now.map(|duration| duration.as_secs()));
-        values.push(value);
-    }
-    values
+fn running_json(run: &Activity) -> Value {
+    json!({ "element": run.element, "seconds": run.time.map(|start| journal::now().saturating_sub(start)) })
+}
+
+fn failure_json(failure: &Activity) -> Value {
+    let retry_in_seconds = failure.time.map(|retry_at| retry_at.saturating_sub(journal::now()));
+    json!({ "element": failure.element, "reason": failure.reason, "retry_in_seconds": retry_in_seconds })
+}
+
+fn plan_json(plan: &Activity) -> Value {
+    let since = plan.time.map(format_unix_time);
+    json!({ "element": plan.element, "reason": plan.reason, "plan": plan.plan, "run": plan.run, "since": since })
+}
+
+fn format_unix_time(seconds: u64) -> Option<String> {
+    let time = chrono::DateTime::from_timestamp(seconds.try_into().ok()?, 0)?;
+    Some(time.to_rfc3339_opts(chrono::SecondsFormat::Secs, true))
 }
 
 fn run_as_cts_event(task: &Task, run: &Run) -> Value {

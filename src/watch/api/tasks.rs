@@ -1,5 +1,7 @@
 //! CTS's task routes, which list, show, create, enable, disable and delete tasks.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
@@ -10,11 +12,15 @@ use serde_json::{Value, json};
 
 use super::response::{ApiError, ApiResult, parse_body, with_request_id};
 use super::state::{ApiState, Trusted};
-use crate::watch::context::{LeaderCommand, TaskHandle};
+use crate::watch::context::{Context, TaskHandle};
 use crate::watch::report::Phase;
+use crate::watch::sharing::{LeaderCommand, PlanIds};
 use crate::watch::store::Control;
 use crate::watch::supervisor::Change;
 use crate::watch::task::inspect;
+
+/// How often `run=now` looks whether the task has run.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Deserialize)]
 pub struct RunQuery {
@@ -23,7 +29,7 @@ pub struct RunQuery {
 
 /// The values of the query parameter `run`.
 #[derive(PartialEq)]
-enum RunOption {
+pub enum RunOption {
     /// Makes the change, and responds without waiting for a run.
     Later,
     /// Makes the change, and responds when the task has run.
@@ -33,7 +39,7 @@ enum RunOption {
 }
 
 impl RunQuery {
-    fn parse(&self) -> Result<RunOption, ApiError> {
+    pub fn parse(&self) -> Result<RunOption, ApiError> {
         let value = self.run.as_deref().unwrap_or_default().to_lowercase();
         match value.as_str() {
             "" => Ok(RunOption::Later),
@@ -66,7 +72,12 @@ pub async fn get(State(api): State<ApiState>, Path(name): Path<String>) -> ApiRe
     Ok(with_request_id(StatusCode::OK, json!({ "task": task_json(&handle) })))
 }
 
-pub async fn create(_: Trusted, State(api): State<ApiState>, Query(query): Query<RunQuery>, body: Bytes) -> ApiResult {
+pub async fn create(
+    trusted: Trusted,
+    State(api): State<ApiState>,
+    Query(query): Query<RunQuery>,
+    body: Bytes,
+) -> ApiResult {
     let run_option = query.parse()?;
     let CreateRequest { task: definition } = parse_body(&body)?;
     let task = api.supervisor.check_definition(definition.clone()).await?;
@@ -81,8 +92,9 @@ pub async fn create(_: Trusted, State(api): State<ApiState>, Query(query): Query
 
     api.supervisor.change(Change::Create { definition }).await?;
     let handle = api.context.task_handle(&task.name)?;
+    api.record(&trusted, &handle.task, "create", None, PlanIds::new()).await;
     if run_option == RunOption::Now
-        && let Err(error) = wait_for_result(&handle).await
+        && let Err(error) = wait_for_result(&api.context, &handle).await
     {
         // As in CTS, a task whose first run fails is not created.
         api.supervisor.change(Change::Delete { task: task.name.clone() }).await?;
@@ -93,7 +105,7 @@ pub async fn create(_: Trusted, State(api): State<ApiState>, Query(query): Query
 
 /// Enables or disables a task.
 pub async fn update(
-    _: Trusted,
+    trusted: Trusted,
     State(api): State<ApiState>,
     Path(task): Path<String>,
     Query(query): Query<RunQuery>,
@@ -113,18 +125,24 @@ pub async fn update(
 
     let was_enabled = handle.is_enabled();
     api.supervisor.change(Change::SetEnabled { task, enabled }).await?;
+    api.record(&trusted, &handle.task, if enabled { "enable" } else { "disable" }, None, PlanIds::new()).await;
     if run_option == RunOption::Now && enabled {
         // A task that has just been enabled runs without being told.
         if was_enabled {
-            handle.send_leader_command(LeaderCommand::Run { element: None }).await?;
+            api.context.send_to_leader(&handle, LeaderCommand::Run { element: None }).await?;
         }
-        wait_for_result(&handle).await?;
+        wait_for_result(&api.context, &handle).await?;
     }
     Ok(Json(json!({})).into_response())
 }
 
-pub async fn delete(_: Trusted, State(api): State<ApiState>, Path(task): Path<String>) -> ApiResult {
+pub async fn delete(trusted: Trusted, State(api): State<ApiState>, Path(task): Path<String>) -> ApiResult {
+    // A definition that was rejected has no handle, and no history either.
+    let handle = api.context.task_handle(&task);
     api.supervisor.change(Change::Delete { task }).await?;
+    if let Ok(handle) = handle {
+        api.record(&trusted, &handle.task, "delete", None, PlanIds::new()).await;
+    }
     Ok(with_request_id(StatusCode::ACCEPTED, json!({})))
 }
 
@@ -132,21 +150,19 @@ fn task_json(handle: &TaskHandle) -> Value {
     handle.task.to_api_json(handle.is_enabled())
 }
 
-/// Waits until the task is no longer busy. Returns an error if it is blocked or a run has failed.
-async fn wait_for_result(handle: &TaskHandle) -> Result<(), ApiError> {
+/// Waits until the task is no longer busy on its leader. Returns an error if it is blocked or a run has failed.
+async fn wait_for_result(context: &Context, handle: &TaskHandle) -> Result<(), ApiError> {
     let is_busy = |phase| match phase {
         Phase::Starting | Phase::Queued | Phase::Running => true,
         // If the task is enabled but still paused, its driver has not seen the change yet.
         Phase::Paused => handle.is_enabled(),
         _ => false,
     };
-    let mut summaries = handle.stats.summary.subscribe();
-    let until_not_busy = async {
-        _ = summaries.wait_for(|summary| !is_busy(summary.phase)).await;
-    };
-    handle.ended.run_until_cancelled(until_not_busy).await;
-
-    let summary = handle.stats.summary.borrow();
+    let mut summary = context.view_of(handle).await.summary;
+    while is_busy(summary.phase) && !handle.ended.is_cancelled() {
+        tokio::time::sleep(POLL_INTERVAL).await;
+        summary = context.view_of(handle).await.summary;
+    }
     let first_failure = summary.failed.first().and_then(|failed| failed.reason.as_ref());
     match summary.problem.as_ref().or(first_failure) {
         Some(message) => Err(ApiError::bad_request(message)),

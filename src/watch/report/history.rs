@@ -4,64 +4,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-
-use super::cause::Cause;
+use super::run::{FORMAT, Run};
 use crate::files::{create_private_folder, write_private};
 use crate::watch::error::Error;
-use crate::watch::terraform::Changes;
 
-const FORMAT: u64 = 1;
-const KEPT_RUNS: usize = 100;
+pub const KEPT_RUNS: usize = 100;
 /// Of a longer log, the end is kept.
 const MAX_LOG_BYTES: usize = 1 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RunOutcome {
-    Succeeded,
-    Failed,
-    /// The run ended at a saved plan, and its changes are the planned ones.
-    Planned,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Run {
-    pub format: u64,
-    pub id: String,
-    /// `None` for the shared state.
-    pub element: Option<String>,
-    #[serde(rename = "verdict")]
-    pub outcome: RunOutcome,
-    pub start_time: String,
-    pub end_time: String,
-    pub duration_seconds: f64,
-    pub causes: Vec<Cause>,
-    pub changes: Changes,
-    pub error: Option<String>,
-    /// Set if this stands for a failure to read Consul, and no run took place.
-    #[serde(skip)]
-    pub is_problem: bool,
-}
-
-impl Run {
-    pub fn ending_now(began: SystemTime, error: Option<String>) -> Self {
-        let format_time = |time| humantime::format_rfc3339_millis(time).to_string();
-        Self {
-            format: FORMAT,
-            id: uuid::Uuid::new_v4().to_string(),
-            element: None,
-            outcome: if error.is_some() { RunOutcome::Failed } else { RunOutcome::Succeeded },
-            start_time: format_time(began),
-            end_time: format_time(SystemTime::now()),
-            duration_seconds: began.elapsed().unwrap_or_default().as_millis() as f64 / 1000.0,
-            causes: Vec::new(),
-            changes: Changes::default(),
-            error,
-            is_problem: false,
-        }
-    }
-}
 
 pub struct History {
     folder: PathBuf,
@@ -94,9 +43,12 @@ impl History {
         runs.filter(|run| run.format == FORMAT).collect()
     }
 
-    pub fn log(&self, run: &Run) -> String {
-        let bytes = fs::read(self.log_path(&run.id)).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into()
+    /// `None` if this folder does not have the run.
+    pub fn log(&self, run: &Run) -> Option<String> {
+        // The id may come from Consul, and must not lead out of the folder.
+        uuid::Uuid::try_parse(&run.id).ok()?;
+        let bytes = fs::read(self.log_path(&run.id)).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into())
     }
 
     fn read_run(&self, id: &str) -> Option<Run> {

@@ -21,7 +21,7 @@ struct GaugeDefinition {
     read: fn(&Summary, &Totals) -> u64,
 }
 
-const GAUGES: [GaugeDefinition; 11] = [
+const GAUGES: &[GaugeDefinition] = &[
     GaugeDefinition {
         name: "running",
         help: "1 while Terraform runs",
@@ -68,6 +68,11 @@ const GAUGES: [GaugeDefinition; 11] = [
         read: |summary, _| summary.awaiting_approval.len() as u64,
     },
     GaugeDefinition {
+        name: "rejected",
+        help: "Plans that an operator has rejected",
+        read: |summary, _| summary.rejected.len() as u64,
+    },
+    GaugeDefinition {
         name: "holding",
         help: "The number of holds on the task: for after, min_instances, an unfinished run or a restore",
         read: |summary, _| summary.holding.len() as u64,
@@ -91,7 +96,7 @@ pub fn encode_metrics(tasks: &[(String, Arc<TaskStats>)]) -> String {
     let uncertain = Family::<Labels, Gauge>::default();
     registry.register("uncertain", "Runs whose resources may be orphaned, until task resume", uncertain.clone());
     let mut gauges = Vec::new();
-    for definition in &GAUGES {
+    for definition in GAUGES {
         let family = Family::<Labels, Gauge>::default();
         registry.register(definition.name, definition.help, family.clone());
         gauges.push((definition, family));

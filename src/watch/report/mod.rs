@@ -1,15 +1,23 @@
 //! What tasks are doing and have done, for people and for Prometheus.
 
 mod cause;
+mod command_record;
+mod handover;
 mod history;
 mod metrics;
+mod run;
 mod safety;
+mod status;
 mod summary;
 mod task_stats;
 
-pub use cause::Cause;
-pub use history::{History, Run, RunOutcome};
+pub use cause::{Cause, truncate_causes};
+pub use command_record::CommandRecord;
+pub use handover::{Handover, PlanRecord};
+pub use history::{History, KEPT_RUNS};
 pub use metrics::{METRICS_CONTENT_TYPE, encode_metrics};
-pub use safety::{Hold, Safety};
+pub use run::{Run, RunOutcome, merge_runs};
+pub use safety::{Hold, HoldKind, Safety};
+pub use status::{STATUSES, status_of};
 pub use summary::{Activity, Phase, Summary};
-pub use task_stats::{STATUSES, TaskStats};
+pub use task_stats::{LATEST_RUNS, TaskStats};

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::handover::Handover;
+use super::safety::Hold;
 use crate::events::journal;
 
 /// The one word that the API shows for a task.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     /// It has not read its condition yet, or does not know who holds its lock.
@@ -24,32 +26,35 @@ pub enum Phase {
     Queued,
     Running,
     AwaitingApproval,
+    /// An operator has rejected its plan.
+    Rejected,
     BackingOff,
     /// `after` holds a deregistration, or `min_instances` or safekeeping holds every run.
     Holding,
     Paused,
 }
 
-/// A state of the task that is being run, has failed or awaits approval.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+/// A state of the task that is being run, has failed, or has stopped at a plan.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Activity {
     /// `None` for the shared state.
     pub element: Option<String>,
     /// The error, or why approval is needed.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The id of the run whose plan waits for approval.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The id of the plan.
     pub plan: Option<String>,
+    /// The id of the run whose log is the plan's text.
+    pub run: Option<String>,
     /// For a failure of the shared state, the elements that its error names.
-    #[serde(skip)]
     pub blamed_keys: BTreeSet<String>,
-    /// When the run began or, if it has failed, when it will be tried again.
-    #[serde(skip)]
-    pub time: Option<tokio::time::Instant>,
+    /// In Unix seconds: when the run began, when the failed one is tried again, or since when the plan has waited.
+    pub time: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default)]
+/// The leader shares this through Consul, so a new field needs a default, and must hold no secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Summary {
     pub phase: Phase,
     pub holds_lock: bool,
@@ -59,9 +64,18 @@ pub struct Summary {
     pub is_condition_readable: bool,
     pub running: Vec<Activity>,
     pub failed: Vec<Activity>,
+    /// The plan that has waited longest comes first.
     pub awaiting_approval: Vec<Activity>,
-    /// A line on each thing that is held, and for whom.
-    pub holding: Vec<String>,
+    pub rejected: Vec<Activity>,
+    pub holding: Vec<Hold>,
+    /// Whether a run is uncertain, or safekeeping holds the task.
+    pub needs_resume: bool,
+    /// `None` unless this watcher leads, and has read what the leader before it has left.
+    pub handover: Option<Handover>,
+    /// Whether `task destroy -all` has nothing left to destroy.
+    pub has_destroyed_all: bool,
+    /// Whether the lists were cut short to fit into Consul.
+    pub is_shortened: bool,
     /// Why the task is blocked.
     pub problem: Option<String>,
     pub failed_elements: usize,
@@ -80,9 +94,16 @@ pub struct Summary {
 }
 
 impl Summary {
+    /// Whether work is left undone until a person decides or a hold ends.
+    pub fn is_waiting(&self) -> bool {
+        // A plan that is being made again, as after a failover, is only in the handover.
+        let has_plans = self.handover.as_ref().is_some_and(|handover| !handover.plans.is_empty());
+        has_plans || !self.awaiting_approval.is_empty() || !self.holding.is_empty()
+    }
+
     pub fn running_seconds(&self) -> u64 {
         let earliest_start = self.running.iter().filter_map(|run| run.time).min();
-        earliest_start.map_or(0, |start| start.elapsed().as_secs())
+        earliest_start.map_or(0, |start| journal::now().saturating_sub(start))
     }
 
     pub fn oldest_unhandled_seconds(&self) -> u64 {

@@ -6,16 +6,14 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::history::{Run, RunOutcome};
+use super::run::{Run, RunOutcome, merge_runs};
 use super::safety::Safety;
 use super::summary::Summary;
 use crate::events::journal;
 use crate::events::services::entry::Kind;
 
-/// As many as CTS shows.
-const KEPT_RUNS: usize = 5;
-/// The values of a task's `status`, as in CTS.
-pub const STATUSES: [&str; 4] = ["successful", "errored", "critical", "unknown"];
+/// A task's status has this many runs, as in CTS.
+pub const LATEST_RUNS: usize = 5;
 
 #[derive(Clone, Default)]
 pub struct Totals {
@@ -67,20 +65,13 @@ impl TaskStats {
             totals.runs.pop_front();
         }
         totals.runs.push_front(run);
-        totals.runs.truncate(KEPT_RUNS);
+        totals.runs.truncate(LATEST_RUNS);
     }
 
-    /// One of [`STATUSES`].
-    pub fn status(&self) -> &'static str {
-        let totals = self.totals.lock();
-        let needs_person = self.safety.borrow().needs_person();
-        let Some(latest) = totals.runs.front() else { return if needs_person { "errored" } else { "unknown" } };
-        if latest.outcome == RunOutcome::Succeeded {
-            // The success of one element does not hide the failure of another.
-            let has_failures = !self.summary.borrow().failed.is_empty();
-            return if has_failures || needs_person { "errored" } else { "successful" };
-        }
-        let has_failed_twice = totals.runs.get(1).is_some_and(|previous| previous.outcome == RunOutcome::Failed);
-        if has_failed_twice { "critical" } else { "errored" }
+    /// Adds the latest runs of the leaders before this one.
+    pub fn adopt_runs(&self, earlier_runs: Vec<Run>) {
+        let mut totals = self.totals.lock();
+        let own_runs = std::mem::take(&mut totals.runs);
+        totals.runs = merge_runs(own_runs.into(), earlier_runs, LATEST_RUNS).into();
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::local_run::LocalRun;
-use crate::watch::report::Hold;
+use crate::watch::report::{Hold, HoldKind};
 use crate::watch::store::{Rewind, RunLog, RunNote, Step, Uncertainty};
 
 /// A watcher that holds a task for a rewind says so again after this many seconds.
@@ -43,19 +43,19 @@ pub fn hold_for_rewind(task: &str, watcher: &str) -> Hold {
         "every run, because Consul has less than the watcher {watcher:?} has seen, as after a restore. When the \
          services have registered again, run `task resume {task}` there"
     );
-    Hold { reason, is_for_other_watcher: false }
+    Hold { reason, kind: HoldKind::Safekeeping }
 }
 
 pub fn hold_for_unsaved_state(path: &str) -> Hold {
     let reason = format!("every run, until the state in {path} is pushed. The log says why that fails");
-    Hold { reason, is_for_other_watcher: false }
+    Hold { reason, kind: HoldKind::Safekeeping }
 }
 
 pub fn hold_for_note(note: &RunNote, takeover_wait: Duration) -> Hold {
     let wait = humantime::format_duration(takeover_wait);
     let reason =
         format!("every run, until the watcher {:?} has finished its run, or has been silent for {wait}", note.watcher);
-    Hold { reason, is_for_other_watcher: true }
+    Hold { reason, kind: HoldKind::OtherWatcher }
 }
 
 /// The mark that a watcher which has seen `seen_steps` must put on the log, unless the one that is there will do.

@@ -23,6 +23,9 @@ pub struct Control {
     pub skipped: BTreeSet<String>,
     /// The keys of the elements whose resources are to be destroyed, or have been.
     pub destroyed: BTreeSet<String>,
+    /// Set from `task destroy -all` until the leader has destroyed all that the task has made.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_destroying_all: bool,
 }
 
 /// The controls by the name of their task.

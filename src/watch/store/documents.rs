@@ -8,7 +8,7 @@ use crate::clients::consul::{self, Client, Pair, Scope};
 use crate::watch::error::Error;
 
 /// The value of `format` in each document.
-const FORMAT_VERSION: u64 = 1;
+pub(super) const FORMAT_VERSION: u64 = 1;
 
 #[derive(Clone)]
 pub struct Store {
@@ -50,13 +50,13 @@ impl Store {
         format!("{}/sluice-runs/{task}", self.kv_path)
     }
 
-    pub(super) async fn read_key(&self, key: &str) -> Result<Option<Pair>, consul::Error> {
+    pub async fn read_key(&self, key: &str) -> Result<Option<Pair>, consul::Error> {
         let recurse = false;
         let mut pairs = self.client.read(&Scope::default(), key, recurse).await?;
         Ok(pairs.pop())
     }
 
-    pub(super) async fn read_prefix(&self, prefix: &str) -> Result<Vec<Pair>, consul::Error> {
+    pub async fn read_prefix(&self, prefix: &str) -> Result<Vec<Pair>, consul::Error> {
         let recurse = true;
         self.client.read(&Scope::default(), prefix, recurse).await
     }

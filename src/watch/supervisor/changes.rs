@@ -12,6 +12,9 @@ use crate::watch::error::Error;
 use crate::watch::store::Control;
 use crate::watch::task::{Element, list_elements};
 
+/// A task's control must fit into one of Consul's transactions.
+const MAX_BYTES_OF_DESTROYED_KEYS: usize = 300_000;
+
 /// Returns the task that `definition` describes, if it could be created beside the existing tasks.
 pub async fn check_definition(context: &Context, config: &Config, definition: &Value) -> Result<Arc<Task>, Error> {
     let task = config.task_from_definition(definition).map_err(Error::Refused)?;
@@ -38,6 +41,7 @@ pub async fn check_and_save(context: &Context, config: &Config, change: Change) 
         Change::Rename { task, new_name } => rename(context, config, &task, &new_name).await,
         Change::Skip { task, element } => skip(context, &task, &element).await,
         Change::Destroy { task, element } => destroy(context, &task, &element).await,
+        Change::DestroyAll { task } => destroy_all(context, &task).await,
         Change::Restore { task, element } => restore(context, &task, &element).await,
     }
 }
@@ -64,6 +68,7 @@ async fn delete(context: &Context, config: &Config, task: &str) -> Result<(), Er
     let edit = |control: &mut Control| {
         control.definition = None;
         control.deleted = is_in_files;
+        control.is_destroying_all = false;
         control.enabled = None;
     };
     context.store.edit_control(task, edit).await
@@ -74,7 +79,11 @@ async fn set_enabled(context: &Context, config: &Config, task: &str, enabled: bo
     // The files come first, because a reload that changes only `enabled` leaves the handle's task as it was.
     let configured = task_in_files(config, task).unwrap_or(&handle.task).enabled;
     let overridden = if enabled == configured { None } else { Some(enabled) };
-    context.store.edit_control(task, |control| control.enabled = overridden).await
+    let edit = |control: &mut Control| {
+        control.enabled = overridden;
+        control.is_destroying_all = false;
+    };
+    context.store.edit_control(task, edit).await
 }
 
 async fn rename(context: &Context, config: &Config, task: &str, new_name: &str) -> Result<(), Error> {
@@ -104,6 +113,24 @@ async fn destroy(context: &Context, task: &str, key: &str) -> Result<(), Error> 
     find_element(context, task, key).await?;
     let edit = |control: &mut Control| {
         control.destroyed.insert(key.into());
+    };
+    context.store.edit_control(task, edit).await
+}
+
+async fn destroy_all(context: &Context, task: &str) -> Result<(), Error> {
+    let handle = context.task_handle(task)?;
+    let elements = list_elements(context, &handle).await?;
+    if elements.iter().map(|element| element.key.len()).sum::<usize>() > MAX_BYTES_OF_DESTROYED_KEYS {
+        return Err(Error::Refused(format!(
+            "{task} has {} elements, which are more than Consul can mark as destroyed; shorten its `retain` first",
+            elements.len()
+        )));
+    }
+    let edit = |control: &mut Control| {
+        // Otherwise `task enable` would run every past event again.
+        control.destroyed.extend(elements.iter().map(|element| element.key.clone()));
+        control.enabled = Some(false);
+        control.is_destroying_all = true;
     };
     context.store.edit_control(task, edit).await
 }

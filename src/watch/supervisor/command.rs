@@ -43,6 +43,10 @@ pub enum Change {
         task: String,
         element: String,
     },
+    /// Destroys all that the task has made, and disables it.
+    DestroyAll {
+        task: String,
+    },
     /// Undoes a skip or a destroy.
     Restore {
         task: String,

@@ -106,6 +106,7 @@ impl RunningTasks {
             task: task.clone(),
             feed,
             keeper: self.context.new_keeper(&task, &stats),
+            publisher: self.context.new_publisher(&task, &stats),
             stats,
             control: watch::Sender::new(control.clone()),
             leader_commands: command_sender,
@@ -131,6 +132,8 @@ impl RunningTasks {
             let has_succeeded = tokio::select! {
                 has_succeeded = task::drive(context.clone(), driver_handle.clone(), command_receiver) => has_succeeded,
                 never = upkeep => match never {},
+                never = driver_handle.publisher.keep_publishing() => match never {},
+                never = task::disable_when_all_is_destroyed(&context, &driver_handle) => match never {},
             };
             keeper.finish().await;
             DriverResult { task_name: task.name.clone(), has_succeeded }

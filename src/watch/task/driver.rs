@@ -11,16 +11,18 @@ use tokio::time::sleep_until;
 
 use super::log::{self, OperationRecord};
 use super::machine::{
-    Acknowledgement, Command, ConditionStatus, Exit, Lock, Machine, RunMode, RunRequest, RunResult, SurveyRequest,
+    Acknowledgement, Command, ConditionStatus, Exit, Lock, Machine, PlanSelection, RunMode, RunRequest, RunResult,
+    SurveyRequest,
 };
 use super::summary::summarize;
 use super::survey::Survey;
 use super::{run, survey};
-use crate::events::journal::{self, Journal};
+use crate::events::journal::Journal;
 use crate::watch::config::Task;
-use crate::watch::context::{Context, LeaderCommand, LeaderRequest, TaskHandle};
+use crate::watch::context::{Context, LeaderRequest, TaskHandle};
 use crate::watch::error::Error;
 use crate::watch::report::Run;
+use crate::watch::sharing::{LeaderCommand, PlanIds};
 use crate::watch::store::{LockRequest, LockStatus, Store};
 use crate::watch::terraform::{Folder, RunLimits};
 
@@ -76,6 +78,8 @@ pub async fn drive(
         driver.synchronize(now);
         if let Some(exit) = driver.machine.poll_exit(now) {
             driver.carry_out_commands(CommandResources::default());
+            // The lock is still held, so the next leader is sure to find this.
+            handle.publisher.flush().await;
             return exit == Exit::Success;
         }
         // The request is kept from one turn of the loop to the next, or the task would lose its place in the queue for
@@ -148,21 +152,28 @@ impl Driver {
         }
         self.machine.handle_tick(now);
         self.carry_out_commands(CommandResources::default());
-        self.handle.stats.summary.send_replace(summarize(&self.machine, now, journal::now()));
+        self.handle.stats.summary.send_replace(summarize(&self.machine, now, SystemTime::now()));
     }
 
-    fn pass_on_request(&mut self, request: &LeaderCommand) -> Result<(), Error> {
+    fn pass_on_request(&mut self, request: &LeaderCommand) -> Result<PlanIds, Error> {
         self.synchronize(current_time());
+        let mut plans = PlanIds::new();
         match request {
             LeaderCommand::Run { element } => self.machine.handle_run_request(element.as_deref())?,
             LeaderCommand::Retry { element } => self.machine.handle_retry_request(element.as_deref())?,
             LeaderCommand::Approve { element, plan } => {
-                self.machine.handle_approval(element.as_deref(), plan.as_deref())?
+                plans =
+                    self.machine.handle_approval(PlanSelection { element: element.as_deref(), id: plan.as_deref() })?;
+            }
+            LeaderCommand::Reject { element, plan } => {
+                plans = self
+                    .machine
+                    .handle_rejection(PlanSelection { element: element.as_deref(), id: plan.as_deref() })?;
             }
         }
         // The summary must show the request's effect before the operator has the answer.
         self.synchronize(current_time());
-        Ok(())
+        Ok(plans)
     }
 
     fn report_ended_operation(&mut self, operation: EndedOperation) {
@@ -216,7 +227,7 @@ impl Driver {
                 }
                 Command::Record { notice, keep } => {
                     let record = resources.record.take().expect("only an operation that has just ended is recorded");
-                    log::write_record(&self.handle, record, notice, &keep);
+                    log::write_record(&self.context, &self.handle, record, notice, &keep);
                 }
                 Command::Log { level, element, message } => {
                     log::write_line(&self.handle.task.name, level, element.as_deref(), &message);

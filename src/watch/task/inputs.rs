@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::planner::journal_cursor::JournalCursor;
 use super::planner::unit::Unit;
 use super::visibility;
 use crate::events::catalog::{Catalog, SelectorView};
@@ -48,8 +49,10 @@ pub async fn variables(catalog: &Arc<Catalog>, task: &Task, unit: &Unit) -> Resu
         let last_inputs = Folder::last_inputs(task);
         visibility::check_keys(&catalog.client, keys, &last_inputs["consul_kv"], &variables["consul_kv"]).await?;
     }
-    if let Some(cursor) = &unit.cursor {
-        variables[JOURNAL_CURSOR_RESOURCE] = cursor.to_json().into();
+    if task.keeps_journal_cursor() {
+        // A destroy has no cursor to write, but the variable must have a value.
+        variables[JOURNAL_CURSOR_RESOURCE] =
+            unit.cursor.as_ref().map(JournalCursor::to_json).unwrap_or_default().into();
     }
     Ok(variables)
 }

@@ -37,7 +37,7 @@ pub async fn inspect(context: &Context, task: &Arc<Task>, control: &Control) -> 
 
     let mut text = String::new();
     for hold in &agenda.holds {
-        text += &format!("The task is holding {hold}.\n");
+        text += &format!("The task is holding {}.\n", hold.reason);
     }
     // The existing workspaces come first, because the others need another backend.
     agenda.units.sort_by_key(|unit| !existing_workspaces.contains(&unit.workspace));
@@ -58,7 +58,7 @@ pub async fn inspect(context: &Context, task: &Arc<Task>, control: &Control) -> 
             // A cursor that has moved must not show as a change.
             variables[JOURNAL_CURSOR_RESOURCE] = cursor.to_json().into();
         }
-        let options = run::terraform_options(unit);
+        let options = run::terraform_options(task, unit);
         let options: Vec<_> = options.iter().map(String::as_str).collect();
         let mut runner = folder.lock_state(&unit.workspace, &limits).await?;
         let (plan, plan_has_changes) = runner.plan_without_lock(&variables, &options).await?;

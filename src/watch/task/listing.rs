@@ -1,5 +1,7 @@
 //! The elements of a filtered task, and where each stands. Any watcher can list them, as they come from Consul.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde::Serialize;
 
 use super::planner::elements::workspace_of;
@@ -15,9 +17,11 @@ use crate::watch::store::{Control, Ledger};
 #[derive(Serialize)]
 pub struct Element {
     pub key: String,
-    /// `done`, `waiting`, `running`, `failed`, `awaiting_approval`, `skipped`, `destroying`, `destroyed` or
-    /// `forgotten`.
+    /// `done`, `waiting`, `running`, `failed`, `awaiting_approval`, `rejected`, `skipped`, `destroying`,
+    /// `destroyed` or `forgotten`.
     pub state: &'static str,
+    /// When its event was written to the journal, in Unix seconds.
+    pub time: Option<u64>,
     /// Its workspace, if it ran with `isolation = "element"`.
     pub workspace: String,
     /// Whether its next run is on the task's shared state.
@@ -34,7 +38,8 @@ pub async fn list_elements(context: &Context, handle: &TaskHandle) -> Result<Vec
         _ => return Ok(Vec::new()),
     };
     let ledger = read_ledger(&context.store, task, &view).await?;
-    let summary = handle.stats.summary.borrow().clone();
+    let summary = context.view_of(handle).await.summary;
+    let activities = Activities::new(&summary);
     let control = handle.control.borrow().clone();
     let options = ViewOptions { skip_through: summary.view_start, ..condition.options.view.clone() };
     let events = view.events(&options);
@@ -44,7 +49,7 @@ pub async fn list_elements(context: &Context, handle: &TaskHandle) -> Result<Vec
         if age == Age::Expired && ledger.is_handled(event.sequence) {
             continue;
         }
-        let (state, reason) = match find_activity(event, &summary, &ledger) {
+        let (state, reason) = match activities.find(event, &ledger) {
             // Why the shared state failed or waits may have nothing to do with this element.
             Some((state, activity)) if activity.element.is_none() && activity.blamed_keys.is_empty() => (state, None),
             Some((state, activity)) => (state, activity.reason.clone()),
@@ -53,30 +58,64 @@ pub async fn list_elements(context: &Context, handle: &TaskHandle) -> Result<Vec
         let workspace = workspace_of(task, &view.stored_head.head.id, event);
         let in_shared_state =
             task.isolation == Isolation::Task || summary.next_shared_sequences.contains(&event.sequence);
-        elements.push(Element { key: event.key.clone(), state, workspace, in_shared_state, reason });
+        elements.push(Element {
+            key: event.key.clone(),
+            state,
+            time: Some(event.time),
+            workspace,
+            in_shared_state,
+            reason,
+        });
     }
-    for workspace in summary.forgotten {
+    for workspace in summary.forgotten.iter().cloned() {
         let key = workspace.clone();
-        elements.push(Element { key, state: "forgotten", workspace, in_shared_state: false, reason: None });
+        elements.push(Element { key, state: "forgotten", time: None, workspace, in_shared_state: false, reason: None });
     }
     Ok(elements)
 }
 
-/// The run, failure or saved plan that concerns the element, with the state that this gives it.
-fn find_activity<'a>(event: &Event, summary: &'a Summary, ledger: &Ledger) -> Option<(&'static str, &'a Activity)> {
-    let concerns_element = |activity: &&Activity| match &activity.element {
-        Some(key) => *key == event.key,
-        None if !activity.blamed_keys.is_empty() => activity.blamed_keys.contains(&event.key),
-        None => !ledger.is_done(event.sequence) && summary.next_shared_sequences.contains(&event.sequence),
-    };
-    let lists =
-        [("running", &summary.running), ("failed", &summary.failed), ("awaiting_approval", &summary.awaiting_approval)];
-    for (state, activities) in lists {
-        if let Some(activity) = activities.iter().find(concerns_element) {
-            return Some((state, activity));
+/// An activity, with the state that it gives its elements.
+type StateAndActivity<'a> = (&'static str, &'a Activity);
+
+/// The runs, failures and saved plans of a task.
+struct Activities<'a> {
+    by_key: BTreeMap<&'a String, StateAndActivity<'a>>,
+    /// An activity of the shared state that names no element. It concerns all that this state has yet to run.
+    of_shared_state: Option<StateAndActivity<'a>>,
+    next_shared_sequences: &'a BTreeSet<u64>,
+}
+
+impl<'a> Activities<'a> {
+    fn new(summary: &'a Summary) -> Self {
+        let mut by_key = BTreeMap::new();
+        let mut of_shared_state = None;
+        let lists = [
+            ("running", &summary.running),
+            ("failed", &summary.failed),
+            ("awaiting_approval", &summary.awaiting_approval),
+            ("rejected", &summary.rejected),
+        ];
+        for (state, activities) in lists {
+            for activity in activities {
+                if activity.element.is_none() && activity.blamed_keys.is_empty() {
+                    of_shared_state.get_or_insert((state, activity));
+                }
+                for key in activity.element.iter().chain(&activity.blamed_keys) {
+                    by_key.entry(key).or_insert((state, activity));
+                }
+            }
         }
+        Self { by_key, of_shared_state, next_shared_sequences: &summary.next_shared_sequences }
     }
-    None
+
+    fn find(&self, event: &Event, ledger: &Ledger) -> Option<StateAndActivity<'a>> {
+        if let Some(found) = self.by_key.get(&event.key) {
+            return Some(*found);
+        }
+        let is_in_next_shared_run =
+            !ledger.is_done(event.sequence) && self.next_shared_sequences.contains(&event.sequence);
+        if is_in_next_shared_run { self.of_shared_state } else { None }
+    }
 }
 
 fn state_without_activity(event: &Event, summary: &Summary, ledger: &Ledger, control: &Control) -> &'static str {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::machine::{Level, Notice};
-use crate::watch::context::TaskHandle;
+use crate::watch::context::{Context, TaskHandle};
 use crate::watch::report::{History, Run};
 
 /// The record of an operation that has ended.
@@ -22,9 +22,17 @@ pub fn write_line(task: &str, level: Level, element: Option<&str>, message: &str
 }
 
 /// Logs the operation, and adds it to the task's history and statistics. The history keeps the runs in `keep`.
-pub fn write_record(handle: &TaskHandle, record: OperationRecord, notice: Notice, keep: &[String]) {
+pub fn write_record(
+    context: &Context,
+    handle: &TaskHandle,
+    mut record: OperationRecord,
+    notice: Notice,
+    keep: &[String],
+) {
     let task = &handle.task;
+    record.run.watcher = Some(context.watcher_name.clone());
     write_notice(&task.name, &record, notice);
+    context.history.add_run(task, &record.run);
     if let Err(error) = History::in_task_folder(&task.folder).add(&record.run, &record.output, keep) {
         tracing::warn!(task = task.name, "cannot save the run's record, so `task show` will not list it: {error}");
     }

@@ -7,6 +7,7 @@
 //! [`machine`] decides when to do something, and [`planner`] what is to be done. Neither does I/O: [`driver`] does it
 //! for them.
 
+mod destroy_all;
 mod driver;
 mod inputs;
 mod inspect;
@@ -21,6 +22,7 @@ mod summary;
 mod survey;
 mod visibility;
 
+pub use destroy_all::disable_when_all_is_destroyed;
 pub use driver::drive;
 pub use inspect::inspect;
 pub use listing::{Element, list_elements};

@@ -10,17 +10,19 @@ use super::inputs;
 use super::log::OperationRecord;
 use super::machine::{Procedure, RunRequest, RunResult};
 use super::planner::unit::{Action, Unit};
-use crate::text::escape_controls;
+use crate::events::journal;
+use crate::text::{digest, escape_controls};
 use crate::watch::config::Task;
 use crate::watch::context::{Context, TaskHandle};
 use crate::watch::error::Error;
-use crate::watch::report::{Run, RunOutcome};
+use crate::watch::report::{PlanRecord, Run, RunOutcome};
 use crate::watch::safekeeping::RunDescription;
 use crate::watch::terraform::{Changes, Folder, JOURNAL_CURSOR_RESOURCE, Output, RunLimits, StateRunner};
 
 /// The log first warns of a long run after this time, and then each time that the run has lasted twice as long.
 const FIRST_WARNING_AFTER: Duration = Duration::from_secs(30);
 const MAX_TIME_BETWEEN_WARNINGS: Duration = Duration::from_secs(900);
+const PLAN_DIGEST_LENGTH: usize = 32;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How many of a run's causes the log names.
 const MAX_LOGGED_CAUSES: usize = 5;
@@ -39,10 +41,11 @@ pub fn limits_without_lock(context: &Context, task: &Task) -> RunLimits {
 }
 
 /// Terraform's options for the unit's action.
-pub fn terraform_options(unit: &Unit) -> Vec<String> {
+pub fn terraform_options(task: &Task, unit: &Unit) -> Vec<String> {
     match unit.action {
         Action::Apply | Action::ApplyAdditions => Vec::new(),
         Action::Destroy => vec!["-destroy".into()],
+        Action::DestroyModule => vec!["-destroy".into(), format!("-target=module.{}", task.storage_name)],
         Action::SaveCursor => vec![format!("-target=terraform_data.{JOURNAL_CURSOR_RESOURCE}")],
     }
 }
@@ -85,12 +88,13 @@ pub async fn run(
         Ok(Ending::StoppedAtPlan(planned)) => {
             run.outcome = RunOutcome::Planned;
             run.changes = planned;
-            RunResult::Planned { plan: run.id.clone() }
+            let digest = digest(&output.log, PLAN_DIGEST_LENGTH);
+            RunResult::Planned(PlanRecord { id: run.id.clone(), digest, since: journal::now(), is_rejected: false })
         }
         Err(error) => RunResult::Failed(error),
     };
-    // Saving the cursor uses `-target`, and Terraform's warning about that would only confuse the user.
-    if unit.action != Action::SaveCursor {
+    // These use `-target`, and Terraform's warning about that would only confuse the user.
+    if !matches!(unit.action, Action::SaveCursor | Action::DestroyModule) {
         for warning in &output.warnings {
             tracing::warn!(task = task.name, element = unit.element, "{warning}");
         }
@@ -117,7 +121,7 @@ async fn plan_and_apply(
 ) -> Result<Ending, Error> {
     let task = &handle.task;
     let mut unit = request.unit.as_ref();
-    let options = terraform_options(unit);
+    let options = terraform_options(task, unit);
     let options: Vec<_> = options.iter().map(String::as_str).collect();
     let variables = match follow_procedure(context, task, runner, request, &options).await? {
         NextStep::Apply(variables) => Some(variables),

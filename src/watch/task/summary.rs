@@ -1,34 +1,50 @@
 //! Describes a task's machine for the API and the metrics. The machine is its only source.
 
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
-use super::machine::{Attempt, Failure, Leader, Machine, PendingApproval, Phase};
+use super::machine::{Attempt, Failure, Leader, Machine, Phase};
 use super::planner::unit::DROPPED;
 use crate::watch::report::{self, Activity, Summary};
 
-/// `unix_now` is `now` in Unix seconds.
-pub fn summarize(machine: &Machine, now: Instant, unix_now: u64) -> Summary {
+/// One moment on both clocks. Other watchers can read only the wall clock.
+#[derive(Clone, Copy)]
+struct Moment {
+    instant: Instant,
+    wall_time: SystemTime,
+}
+
+impl Moment {
+    fn unix_seconds_of(self, time: Instant) -> u64 {
+        let wall_time = self.wall_time + time.saturating_duration_since(self.instant)
+            - self.instant.saturating_duration_since(time);
+        wall_time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
+    }
+}
+
+/// `wall_time` is `now` on the wall clock.
+pub fn summarize(machine: &Machine, now: Instant, wall_time: SystemTime) -> Summary {
+    let moment = Moment { instant: now, wall_time };
     let environment = machine.environment();
     let mut summary = Summary {
         lock_holder: machine.lock_holder().cloned(),
         is_condition_readable: environment.is_condition_readable(),
+        needs_resume: environment.safety.needs_person(),
         problem: machine.problem().map(ToString::to_string),
         ..Summary::default()
     };
     if let Phase::Leading(leader) = machine.phase() {
         let is_filtered = environment.task.event().is_some();
         describe_agenda(&mut summary, leader);
-        describe_attempts(&mut summary, leader, is_filtered);
+        describe_attempts(&mut summary, leader, is_filtered, moment);
     }
-    summary.holding.extend(machine.hold().map(|hold| hold.reason.clone()));
+    summary.holding.extend(machine.hold().cloned());
     // A standby leaves the changes to the leader, so they do not count as waiting here.
     let counts_changes = summary.holds_lock || !environment.is_enabled();
     if counts_changes
         && summary.oldest_unhandled.is_none()
         && let Some(change) = machine.first_unsurveyed_change()
     {
-        let age = now.saturating_duration_since(change);
-        summary.oldest_unhandled = Some(unix_now.saturating_sub(age.as_secs()));
+        summary.oldest_unhandled = Some(moment.unix_seconds_of(change));
     }
     summary.phase = shown_phase(machine, now);
     summary
@@ -64,6 +80,8 @@ fn most_urgent_wait(leader: &Leader) -> report::Phase {
         report::Phase::Buffering
     } else if !leader.agenda.holds.is_empty() {
         report::Phase::Holding
+    } else if !leader.rejected_plans().is_empty() {
+        report::Phase::Rejected
     } else {
         report::Phase::Idle
     }
@@ -72,6 +90,8 @@ fn most_urgent_wait(leader: &Leader) -> report::Phase {
 fn describe_agenda(summary: &mut Summary, leader: &Leader) {
     let agenda = &leader.agenda;
     summary.holds_lock = true;
+    summary.handover = leader.handover().cloned();
+    summary.has_destroyed_all = agenda.is_destroying_all && agenda.units.is_empty() && !is_running(leader);
     summary.holding.clone_from(&agenda.holds);
     summary.forgotten.clone_from(&agenda.forgotten);
     summary.oldest_unhandled = times_of_unhandled_entries(leader).into_iter().min();
@@ -87,9 +107,9 @@ fn describe_agenda(summary: &mut Summary, leader: &Leader) {
     }
 }
 
-fn describe_attempts(summary: &mut Summary, leader: &Leader, is_filtered: bool) {
+fn describe_attempts(summary: &mut Summary, leader: &Leader, is_filtered: bool, moment: Moment) {
     if let Some(failure) = leader.step.failure() {
-        summary.failed.push(failed_activity(None, failure));
+        summary.failed.push(failed_activity(None, failure, moment));
     }
     let units = leader.attempted_units();
     let mut running_entries = 0;
@@ -97,13 +117,13 @@ fn describe_attempts(summary: &mut Summary, leader: &Leader, is_filtered: bool) 
     for (workspace, attempt) in &leader.attempts {
         match attempt {
             Attempt::Running { unit, since, .. } => {
-                let time = Some((*since).into());
+                let time = Some(moment.unix_seconds_of(*since));
                 summary.running.push(Activity { element: unit.element.clone(), time, ..Activity::default() });
                 running_entries += unit.sequences.len();
             }
             Attempt::Failed(failure) => {
                 let unit = units.get(workspace);
-                let mut activity = failed_activity(unit.and_then(|unit| unit.element.clone()), failure);
+                let mut activity = failed_activity(unit.and_then(|unit| unit.element.clone()), failure, moment);
                 if let Some(unit) = unit {
                     activity.blamed_keys = unit.keys_named_in(&failure.error.to_string());
                     failed_entries += match activity.blamed_keys.len() {
@@ -116,10 +136,8 @@ fn describe_attempts(summary: &mut Summary, leader: &Leader, is_filtered: bool) 
             Attempt::Planned(_) => {}
         }
     }
-    for pending in leader.pending_approvals() {
-        let PendingApproval { element, reason, plan } = pending;
-        summary.awaiting_approval.push(Activity { element, reason, plan, ..Activity::default() });
-    }
+    summary.awaiting_approval = leader.pending_approvals();
+    summary.rejected = leader.rejected_plans();
     if is_filtered {
         let unhandled_entries = times_of_unhandled_entries(leader).len();
         summary.failed_elements = failed_entries;
@@ -127,9 +145,9 @@ fn describe_attempts(summary: &mut Summary, leader: &Leader, is_filtered: bool) 
     }
 }
 
-fn failed_activity(element: Option<String>, failure: &Failure) -> Activity {
+fn failed_activity(element: Option<String>, failure: &Failure, moment: Moment) -> Activity {
     let reason = Some(failure.error.to_string());
-    Activity { element, reason, time: Some(failure.retry_at.into()), ..Activity::default() }
+    Activity { element, reason, time: Some(moment.unix_seconds_of(failure.retry_at)), ..Activity::default() }
 }
 
 /// Leaves out the entries that a run has handled since the agenda was made.

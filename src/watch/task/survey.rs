@@ -20,6 +20,7 @@ use crate::watch::config::{Condition, Task};
 use crate::watch::context::{Context, TaskHandle};
 use crate::watch::error::Error;
 use crate::watch::feed::{Feed, read_condition_value};
+use crate::watch::report::Handover;
 use crate::watch::store::{APPLIED_CONSUMER, Ledger, RELEASED_CONSUMER, Store};
 use crate::watch::terraform::{Folder, RunLimits, State, StateRunner, storage_name_of};
 
@@ -102,7 +103,14 @@ pub async fn read_persisted_state(
         ledger: context.store.ledger(&task.storage_name).await?,
         selection: context.store.run_log(&task.storage_name).await?.value.selection,
         last_inputs: Folder::last_inputs(task),
+        handover: read_handover(&context.store, task).await,
     })
+}
+
+/// Without it, the plans that wait get new ids and nothing worse happens, so an error does not stop the task.
+async fn read_handover(store: &Store, task: &Task) -> Handover {
+    let status = store.shared_status(&task.storage_name).await.ok().and_then(|document| document.value);
+    status.and_then(|status| status.summary.handover).unwrap_or_default()
 }
 
 pub async fn read_condition(

@@ -42,6 +42,13 @@ impl Changes {
         *self == Self::default()
     }
 
+    /// Keeps the first `limit` addresses of each kind.
+    pub fn truncate(&mut self, limit: usize) {
+        for addresses in [&mut self.added, &mut self.changed, &mut self.destroyed] {
+            addresses.truncate(limit);
+        }
+    }
+
     /// Reads the output of `terraform show -json PLAN`. Returns `None` if that is not a whole plan.
     pub(super) fn of_plan(text: &str, hide_secrets: impl Fn(&str) -> String) -> Option<Self> {
         let plan: Plan = serde_json::from_str(text).ok()?;

@@ -133,7 +133,9 @@ fn a_task_that_was_created_survives_a_restart_and_a_failover() {
     let (there, second) = started(&consul, "", &[]);
     there.write("log/extra.tf", &here.read("log/extra.tf"));
     second.await_phase("came", "standby");
-    there.task(&["run", "came"]).fails_with("does not hold the task's lock");
+    let runs = first.successes("came");
+    there.task(&["run", "came"]).succeeds();
+    first.await_successes("came", runs + 1);
     first.stop();
     consul.register("web", "a");
     await_created(&there, "came", &["a"]);

@@ -83,7 +83,7 @@ fn a_standby_says_which_watcher_holds_the_lock() {
     let host = Process::start(there.command("uname".as_ref()).arg("-n")).wait().succeeds().output;
     let holder = format!("sluice watch on {}, process {}", host.trim(), first.process.id());
     second.await_log(&holder);
-    there.task(&["run", "now"]).fails_with(&holder);
+    there.task(&["list"]).succeeds().says(&holder);
     there.task(&["show", "now"]).succeeds().says(&holder);
 
     first.stop();

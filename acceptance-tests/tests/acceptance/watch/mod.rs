@@ -18,5 +18,6 @@ pub mod reload;
 pub mod restores;
 pub mod rig;
 pub mod tasks;
+pub mod team;
 pub mod vault;
 pub mod waiting_destroys;

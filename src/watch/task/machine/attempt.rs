@@ -24,7 +24,8 @@ pub enum Attempt {
 }
 
 pub struct SavedPlan {
-    pub id: String,
+    /// The run that has saved it.
+    pub run: String,
     /// The fingerprint of the unit that was planned. A newer change gives another fingerprint, and so replaces the
     /// plan.
     pub fingerprint: String,
@@ -69,6 +70,7 @@ impl Attempt {
         }
     }
 
+    /// The saved plan, if it waits for approval or was rejected.
     pub fn unapproved_plan(&self) -> Option<&SavedPlan> {
         match self {
             Self::Planned(plan) if !plan.is_approved => Some(plan),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::watch::config::Task;
 use crate::watch::error::Error;
-use crate::watch::report::Safety;
+use crate::watch::report::{PlanRecord, Safety};
 use crate::watch::store::Control;
 use crate::watch::task::planner::snapshot::{ConditionSnapshot, PersistedState};
 
@@ -62,15 +62,14 @@ pub enum RunResult {
     /// The gate has stopped the unit, and only its additions were applied.
     AppliedAdditions,
     /// The run stopped at a saved plan. The plan's id is that of the run.
-    Planned {
-        plan: String,
-    },
+    Planned(PlanRecord),
     Failed(Error),
 }
 
 impl Environment {
+    /// A disabled task counts as enabled until it has carried out `task destroy -all`.
     pub fn is_enabled(&self) -> bool {
-        self.control.enabled.unwrap_or(self.task.enabled)
+        self.control.is_destroying_all || self.control.enabled.unwrap_or(self.task.enabled)
     }
 
     pub fn is_condition_readable(&self) -> bool {

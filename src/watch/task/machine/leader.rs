@@ -16,6 +16,7 @@ use crate::events::services::diff::Refusal;
 use crate::events::services::quiescence::Burst;
 use crate::watch::config::{Condition, Isolation};
 use crate::watch::error::Error;
+use crate::watch::report::Handover;
 use crate::watch::store::{APPLIED_CONSUMER, Ledger, RELEASED_CONSUMER};
 use crate::watch::task::planner::snapshot::{ConditionSnapshot, PersistedState};
 use crate::watch::task::planner::unit::{Action, Unit};
@@ -39,6 +40,9 @@ pub struct Leader {
     agenda_expires_at: Option<Instant>,
     /// By workspace.
     pub attempts: BTreeMap<String, Attempt>,
+    /// It is filled by the first survey, with what the leader before this one has left.
+    pub(super) handover: Handover,
+    has_read_handover: bool,
     pub(super) departures: Departures,
     folder: FolderStatus,
     /// The ledger as Consul has it, if that is known.
@@ -81,6 +85,10 @@ impl Leader {
     /// The failure of a survey or an acknowledgement, and then those of runs.
     pub fn failures(&self) -> impl Iterator<Item = &Failure> {
         self.step.failure().into_iter().chain(self.attempts.values().filter_map(Attempt::failure))
+    }
+
+    pub fn handover(&self) -> Option<&Handover> {
+        self.has_read_handover.then_some(&self.handover)
     }
 
     /// By workspace, the units of the agenda that have an attempt.
@@ -165,6 +173,8 @@ impl Leader {
             agenda: Agenda::default(),
             agenda_expires_at: None,
             attempts: BTreeMap::new(),
+            handover: Handover::default(),
+            has_read_handover: false,
             departures: Departures::Recorded,
             folder: FolderStatus::Unprepared,
             acknowledged: None,
@@ -222,6 +232,7 @@ impl Leader {
     }
 
     pub(super) fn retry(&mut self, element: Option<&str>) {
+        self.forget_rejections(element);
         self.skip_delays(|unit| element.is_none_or(|key| unit.has_element(key)));
     }
 
@@ -291,7 +302,11 @@ impl Leader {
 
     pub(super) fn update_agenda(&mut self, findings: SurveyFindings, environment: &Environment, now: Instant) {
         let SurveyFindings { persisted, snapshot } = findings;
-        if let Some(PersistedState { ledger, .. }) = &persisted {
+        if let Some(PersistedState { ledger, handover, .. }) = &persisted {
+            if !self.has_read_handover {
+                self.handover = handover.clone();
+                self.has_read_handover = true;
+            }
             // A ledger without exceptions is not kept up to date, so it does not tell what is acknowledged.
             self.acknowledged = if ledger.has_exceptions() { Some(ledger.clone()) } else { None };
         }
@@ -314,6 +329,7 @@ impl Leader {
 
     fn drop_obsolete_attempts(&mut self) {
         let units: BTreeMap<_, _> = self.agenda.units.iter().map(|unit| (&unit.workspace, unit)).collect();
+        self.handover.plans.retain(|workspace, _| units.get(workspace).is_some_and(|unit| unit.gate.is_some()));
         let has_refused_departures = matches!(self.departures, Departures::Refused(_));
         self.attempts.retain(|workspace, attempt| match attempt {
             Attempt::Running { .. } => true,
@@ -359,6 +375,9 @@ impl Leader {
             _ => unit.gate.clone().map_or(Procedure::Apply, Procedure::PlanFirst),
         };
         self.planner.as_mut()?.record_start(&unit);
+        if matches!(procedure, Procedure::ApplyApprovedPlan) {
+            self.handover.plans.remove(&unit.workspace);
+        }
 
         if self.folder == FolderStatus::Unprepared {
             // Another run has found that the folder needs `init`, and no survey has come since.
@@ -383,25 +402,28 @@ impl Leader {
         match result {
             RunResult::Succeeded => self.run_succeeded(&unit),
             RunResult::AppliedAdditions => self.additions_succeeded(&unit),
-            RunResult::Planned { plan } if is_still_wanted => {
+            RunResult::Planned(record) if is_still_wanted => {
+                self.record_plan(workspace, record.clone());
                 let fingerprint = unit.fingerprint.clone();
-                let plan = SavedPlan { id: plan.clone(), fingerprint, is_approved: false, earlier_failures };
+                let plan = SavedPlan { run: record.id.clone(), fingerprint, is_approved: false, earlier_failures };
                 self.attempts.insert(workspace.into(), Attempt::Planned(plan));
             }
             RunResult::Failed(error) if is_still_wanted || unit.is_shared() => {
                 self.run_failed(&unit, Failure::new(error.clone(), earlier_failures, now), environment);
             }
             // While it ran, a newer change replaced the unit or an operator skipped its element.
-            RunResult::Planned { .. } | RunResult::Failed(_) => {}
+            RunResult::Planned(_) | RunResult::Failed(_) => {}
         }
     }
 
     fn run_succeeded(&mut self, unit: &Unit) {
         let Some(planner) = &mut self.planner else { return };
         planner.record_success(unit);
+        self.handover.plans.remove(&unit.workspace);
         self.agenda.units.retain(|wanted| !wanted.is_same_as(unit));
         // In these cases the success makes further units possible.
-        if unit.action != Action::Apply || self.agenda.has_overdue {
+        let may_lead_to_more = unit.action != Action::Apply && !self.agenda.is_destroying_all;
+        if may_lead_to_more || self.agenda.has_overdue {
             self.step.mark_outdated();
         }
     }

@@ -25,7 +25,7 @@ mod task_machine;
 #[cfg(test)]
 mod tests;
 
-pub use self::approvals::PendingApproval;
+pub use self::approvals::PlanSelection;
 pub use self::attempt::{Attempt, Failure};
 pub use self::command::{Acknowledgement, Command, Exit, Level, Notice, Procedure, RunRequest, SurveyRequest};
 pub use self::input::{ConditionStatus, Lock, RunMode, RunResult, SurveyFindings};

@@ -1,6 +1,6 @@
 //! What operators ask of a task's leader. The error is the answer to the operator.
 
-use super::command::{Command, Level};
+use super::approvals::PlanSelection;
 use super::leader::Leader;
 use super::task_machine::{Machine, Phase};
 use crate::watch::error::Error;
@@ -18,29 +18,30 @@ impl Machine {
         Ok(())
     }
 
-    /// Approves all plans that wait, or only one element's, or only the plan with this id.
-    pub fn handle_approval(&mut self, element: Option<&str>, plan: Option<&str>) -> Result<(), Error> {
-        if !self.leader_for_request()?.approve(element, plan) {
-            let message = "no such plan awaits approval. Either the task has none, or a newer change has replaced it; `task show` \
-                           prints the one that waits";
-            return Err(Error::Refused(message.into()));
-        }
-        let element = element.map(String::from);
-        self.commands.push_back(Command::Log { level: Level::Info, element, message: "approved".into() });
-        Ok(())
+    /// Returns the ids of the plans that are approved.
+    pub fn handle_approval(&mut self, selection: PlanSelection<'_>) -> Result<Vec<String>, Error> {
+        self.leader_for_request()?.approve(selection).ok_or_else(no_such_plan)
+    }
+
+    /// Returns the ids of the plans that are rejected.
+    pub fn handle_rejection(&mut self, selection: PlanSelection<'_>) -> Result<Vec<String>, Error> {
+        let ids = self.leader_for_request()?.reject(selection);
+        if ids.is_empty() { Err(no_such_plan()) } else { Ok(ids) }
     }
 
     fn leader_for_request(&mut self) -> Result<&mut Leader, Error> {
         if !self.environment.is_enabled() {
             return Err(Error::Refused("the task is paused; `task enable` lets it run again".into()));
         }
-        let refusal = match self.lock_holder() {
-            Some(holder) => format!("this watcher does not hold the task's lock; ask the one that does: {holder:?}"),
-            None => "this watcher does not hold the task's lock yet; see `task show`, and try again".into(),
-        };
         match &mut self.phase {
             Phase::Leading(leader) => Ok(leader),
-            _ => Err(Error::Refused(refusal)),
+            _ => Err(Error::Refused("the task has no leader just now; see `task show`, and try again".into())),
         }
     }
+}
+
+fn no_such_plan() -> Error {
+    let message = "no such plan awaits approval. Either the task has none, or a newer change has replaced it; `task show` \
+                   prints the one that waits";
+    Error::Refused(message.into())
 }

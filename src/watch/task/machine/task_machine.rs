@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::approvals::PendingApproval;
 use super::attempt::Attempt;
 use super::command::{Command, Exit, Level, Notice};
 use super::input::{ConditionStatus, Environment, Lock, RunMode, RunResult, SurveyFindings};
@@ -107,7 +106,10 @@ impl Machine {
     pub fn handle_control(&mut self, control: &Control) {
         let before = std::mem::replace(&mut self.environment.control, control.clone());
         let changes_elements = before.skipped != control.skipped || before.destroyed != control.destroyed;
-        if changes_elements && let Phase::Leading(leader) = &mut self.phase {
+        let Phase::Leading(leader) = &mut self.phase else { return };
+        if before.is_destroying_all != control.is_destroying_all {
+            leader.forget_states();
+        } else if changes_elements {
             leader.skip_delays(Unit::is_shared);
         }
     }
@@ -150,7 +152,7 @@ impl Machine {
             operations => Phase::Draining { operations, lock },
         };
         // A standby has not logged that it would wait.
-        if self.hold().is_some_and(|hold| hold.is_for_other_watcher) {
+        if self.hold().is_some_and(|hold| hold.is_for_other_watcher()) {
             self.log_hold();
         }
     }
@@ -260,7 +262,17 @@ impl Machine {
             self.commands.extend(leader.use_slot(&self.environment, now));
             return;
         }
+        let earlier_hold = leader.agenda.hold_for_min_instances().cloned();
         leader.update_agenda(findings, &self.environment, now);
+        match (earlier_hold, leader.agenda.hold_for_min_instances()) {
+            (None, Some(hold)) if self.environment.mode.waits() => {
+                self.commands.push_back(Command::log(Level::Warning, format!("holding {}", hold.reason)))
+            }
+            (Some(_), None) => {
+                self.commands.push_back(Command::log(Level::Info, "there are enough instances again".into()))
+            }
+            _ => {}
+        }
         if leader.burst.is_none() {
             self.first_unsurveyed_change = None;
         }
@@ -296,7 +308,7 @@ impl Machine {
         let shows_output = self.environment.task.driver.log;
         match result {
             RunResult::Failed(_) => self.record_failure(retry_at, now),
-            RunResult::Planned { plan } => match self.reason_for_approval(plan) {
+            RunResult::Planned(record) => match self.reason_for_approval(&record.id) {
                 Some(reason) => self.record(Notice::AwaitsApproval { reason }),
                 None if shows_output => self.record(Notice::FullOutput),
                 None => self.record(Notice::Nothing),
@@ -343,16 +355,13 @@ impl Machine {
 
     fn record(&mut self, notice: Notice) {
         // `task show` takes a plan's text from the record of the run that saved it.
-        let keep = self.pending_approvals().into_iter().filter_map(|pending| pending.plan).collect();
+        let stopped_plans = self.leader().map(|leader| [leader.pending_approvals(), leader.rejected_plans()].concat());
+        let keep = stopped_plans.into_iter().flatten().filter_map(|plan| plan.run).collect();
         self.commands.push_back(Command::Record { notice, keep });
     }
 
-    fn reason_for_approval(&self, plan: &str) -> Option<String> {
-        self.pending_approvals().into_iter().find(|pending| pending.plan.as_deref() == Some(plan))?.reason
-    }
-
-    fn pending_approvals(&self) -> Vec<PendingApproval> {
-        self.leader().map(Leader::pending_approvals).unwrap_or_default()
+    fn reason_for_approval(&self, run: &str) -> Option<String> {
+        self.leader()?.pending_approvals().into_iter().find(|pending| pending.run.as_deref() == Some(run))?.reason
     }
 }
 
@@ -397,7 +406,7 @@ impl Machine {
             return Some(Exit::Failure);
         }
         if let Some(hold) = self.hold() {
-            return if hold.is_for_other_watcher { None } else { Some(Exit::Failure) };
+            return if hold.is_for_other_watcher() { None } else { Some(Exit::Failure) };
         }
         if !self.environment.is_condition_readable() || self.poll_wants_slot(now) {
             return None;
@@ -413,10 +422,15 @@ impl Machine {
             self.commands.push_back(Command::log(Level::Error, message));
         }
         for hold in &leader.agenda.holds {
-            self.commands.push_back(Command::log(Level::Warning, format!("holding {hold}")));
+            self.commands.push_back(Command::log(Level::Warning, format!("holding {}", hold.reason)));
+        }
+        let has_rejected_plans = !leader.rejected_plans().is_empty();
+        if has_rejected_plans {
+            self.commands.push_back(Command::log(Level::Error, "its plan was rejected".into()));
         }
         let is_certain = self.environment.safety.uncertain.is_empty();
-        let has_succeeded = is_certain && pending_approvals.is_empty() && leader.failures().next().is_none();
+        let has_stopped_plans = has_rejected_plans || !pending_approvals.is_empty();
+        let has_succeeded = is_certain && !has_stopped_plans && leader.failures().next().is_none();
         Some(if has_succeeded { Exit::Success } else { Exit::Failure })
     }
 }
@@ -449,7 +463,7 @@ impl Machine {
             return None;
         }
         let hold = self.environment.safety.hold.as_ref();
-        hold.filter(|hold| !hold.is_for_other_watcher || self.leader().is_some())
+        hold.filter(|hold| !hold.is_for_other_watcher() || self.leader().is_some())
     }
 
     /// Why the condition or the lock cannot be read.

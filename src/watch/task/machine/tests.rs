@@ -1,6 +1,6 @@
 //! The machine's transitions, as tables.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use serde_json::json;
 
@@ -9,10 +9,12 @@ use super::step::Step;
 use super::*;
 use crate::watch::config;
 use crate::watch::error::Error;
+use crate::watch::report::PlanRecord;
 use crate::watch::store::Control;
 use crate::watch::task::planner::snapshot::ConditionSnapshot;
 use crate::watch::task::summary::summarize;
 
+const THE_PLAN: PlanSelection<'_> = PlanSelection { element: None, id: Some("p") };
 const KEY_TASK: &str = r#"condition "consul-kv" { path = "k" }"#;
 const GATED_TASK: &str = r#"approval = "always" condition "consul-kv" { path = "k" }"#;
 const SERVICES_TASK: &str = r#"condition "services" { names = ["web"] }"#;
@@ -40,6 +42,7 @@ enum Input {
     AckFails,
     Retry,
     Approve,
+    Reject,
     Stop,
 }
 
@@ -120,12 +123,13 @@ impl Harness {
             }
             SurveyFails => machine.handle_survey_failure(error, now),
             RunSucceeds => machine.handle_run_end("t", &RunResult::Succeeded, now),
-            RunPlans => machine.handle_run_end("t", &RunResult::Planned { plan: "p".into() }, now),
+            RunPlans => machine.handle_run_end("t", &RunResult::Planned(plan()), now),
             RunFails => machine.handle_run_end("t", &RunResult::Failed(error), now),
             AckSucceeds => machine.handle_acknowledgement_success(),
             AckFails => machine.handle_acknowledgement_failure(error, now),
             Retry => machine.handle_retry_request(None).unwrap(),
-            Approve => machine.handle_approval(None, Some("p")).unwrap(),
+            Approve => _ = machine.handle_approval(THE_PLAN).unwrap(),
+            Reject => _ = machine.handle_rejection(THE_PLAN).unwrap(),
             Stop => machine.handle_stop(),
         }
     }
@@ -146,6 +150,10 @@ impl Harness {
             },
         }
     }
+}
+
+fn plan() -> PlanRecord {
+    PlanRecord { id: "p".into(), digest: "the same each time".into(), since: 0, is_rejected: false }
 }
 
 fn command_name(command: &Command) -> Option<&'static str> {
@@ -175,7 +183,7 @@ fn check(task_body: &str, mode: RunMode, table: &[Row<'_>]) {
         assert_eq!(harness.phase_name(), start.phase, "the phase before {row}");
         assert_eq!(harness.give(input), commands, "the commands for {row}");
         assert_eq!(harness.phase_name(), next_phase, "the phase that follows {row}");
-        let summary = summarize(&harness.machine, harness.now, 0);
+        let summary = summarize(&harness.machine, harness.now, SystemTime::now());
         assert_eq!(json!(summary.phase), shown_phase, "what the API shows for {row}");
     }
 }
@@ -294,6 +302,9 @@ fn waiting_for_approval() {
     let planned = planning.then(&[RunPlans], "Working");
     let resurveying = planned.then(&[Change, Wait(5), Slot], "Surveying");
     let approved = planned.then(&[Approve, Slot], "Surveying");
+    let rejected = planned.then(&[Reject], "Working");
+    let planning_again = rejected.then(&[Change, Wait(5), Slot, SurveyFinds("b")], "Working");
+    let retried = rejected.then(&[Retry, Slot, SurveyFinds("a")], "Working");
     #[rustfmt::skip]
     let table: &[Row<'_>] = &[
         (&surveying,   SurveyFinds("a"), "Working",     &["DropPlans", "PlanFirst"],         "running"),
@@ -304,6 +315,10 @@ fn waiting_for_approval() {
         (&resurveying, SurveyFinds("b"), "Working",     &["DropPlans", "PlanFirst"],         "running"),
         (&approved,    SurveyFinds("a"), "Working",     &["DropPlans", "ApplyApprovedPlan"], "running"),
         (&approved,    SurveyFinds("b"), "Working",     &["DropPlans", "PlanFirst"],         "running"),
+        (&planned,     Reject,           "Working",     &[],                                 "rejected"),
+        (&rejected,    Slot,             "Working",     &[],                                 "rejected"),
+        (&planning_again, RunPlans,      "Working",     &["Record"],                         "rejected"),
+        (&retried,     RunPlans,         "Working",     &["Record"],                         "awaiting_approval"),
     ];
     check(GATED_TASK, RunMode::Follow, table);
 }

@@ -127,7 +127,8 @@ impl Planner {
     fn filtered_shared_unit(&self, task: &Task, sorted: &SortedElements<'_>, shared_digest: &str) -> Option<Unit> {
         let to_apply = &sorted.shared_to_apply;
         let services = services_of(&sorted.shared);
-        let mut causes: Vec<_> = to_apply.iter().map(|event| Cause::new(&event.kind.name(), &event.key)).collect();
+        let mut causes: Vec<_> =
+            to_apply.iter().map(|event| Cause::new(&event.kind.name(), &event.key).at(event.time)).collect();
         if let Some(input) = &self.applied_input {
             let dropped = input.services.keys().filter(|key| !services.contains_key(*key));
             causes.extend(dropped.map(|key| Cause::new(DROPPED, key)));
@@ -203,7 +204,9 @@ fn isolated_units(
         }
     }
     for element in &sorted.isolated_to_apply {
-        units.push(element_unit(element, Action::Apply, &element.event.kind.name()));
+        let mut unit = element_unit(element, Action::Apply, &element.event.kind.name());
+        unit.causes[0].time = Some(element.event.time);
+        units.push(unit);
     }
     units
 }

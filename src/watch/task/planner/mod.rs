@@ -2,6 +2,7 @@
 
 mod additions;
 pub mod after;
+mod destroy_all;
 pub mod elements;
 mod filtered;
 pub mod journal_cursor;
@@ -22,7 +23,7 @@ use crate::events::services::instance::{Instance, Services};
 use crate::events::services::view::ViewOptions;
 use crate::text::digest;
 use crate::watch::config::{self, Approval, Task};
-use crate::watch::report::Cause;
+use crate::watch::report::{Cause, Hold, HoldKind, truncate_causes};
 use crate::watch::store::{Control, Ledger, SELECTION_AFTER_RESTORE};
 use crate::watch::terraform::JOURNAL_CURSOR_RESOURCE;
 
@@ -58,6 +59,8 @@ pub struct Planner {
     view_start: Option<u64>,
     /// The highest sequence that is known to be done.
     last_done: u64,
+    /// Whether `task destroy -all` has emptied the shared state.
+    has_destroyed_module: bool,
 }
 
 struct ModuleInput {
@@ -70,8 +73,7 @@ struct ModuleInput {
 pub struct Agenda {
     /// The unit of the shared state comes first.
     pub units: Vec<Unit>,
-    /// A line for the user on each hold. It completes the sentence "The task is holding ...".
-    pub holds: Vec<String>,
+    pub holds: Vec<Hold>,
     /// Whether something is held for a task in `after`. That task gives no signal when it has finished.
     pub waits_for_other_tasks: bool,
     pub unhandled: Vec<UnhandledEntry>,
@@ -81,6 +83,14 @@ pub struct Agenda {
     pub forgotten: Vec<String>,
     /// Whether an element is older than `retain`, and stays only because its run has not succeeded yet.
     pub has_overdue: bool,
+    /// Whether the units are those of `task destroy -all`.
+    pub is_destroying_all: bool,
+}
+
+impl Agenda {
+    pub fn hold_for_min_instances(&self) -> Option<&Hold> {
+        self.holds.iter().find(|hold| hold.kind == HoldKind::MinInstances)
+    }
 }
 
 pub struct UnhandledEntry {
@@ -161,6 +171,7 @@ impl Planner {
                 self.persisted.cursor.clone_from(&unit.cursor);
                 return;
             }
+            Action::DestroyModule => self.has_destroyed_module = true,
             Action::Destroy => {
                 self.persisted.workspaces.remove(&unit.workspace);
             }
@@ -202,6 +213,10 @@ impl Planner {
                 None => Agenda::default(),
             },
         };
+        if facts.control.is_destroying_all {
+            self.destroy_all(task, snapshot, &mut agenda);
+            return agenda;
+        }
         for unit in &mut agenda.units {
             if unit.action == Action::SaveCursor {
                 continue;
@@ -209,11 +224,7 @@ impl Planner {
             if unit.gate.is_none() {
                 unit.gate = self.approval_gate(task, unit, snapshot);
             }
-            if unit.causes.len() > MAX_CAUSES {
-                let left_out = unit.causes.len() - MAX_CAUSES;
-                unit.causes.truncate(MAX_CAUSES);
-                unit.causes.push(Cause::new("more", &left_out.to_string()));
-            }
+            truncate_causes(&mut unit.causes, MAX_CAUSES);
             unit.additions = self.additions(task, unit, snapshot).map(Box::new);
         }
         agenda
@@ -381,7 +392,8 @@ impl Planner {
             {
                 let key = entry.change.instance.key();
                 let tasks = tasks.join(" and ");
-                agenda.holds.push(format!("the deregistration of {key}, until {tasks} has succeeded for it"));
+                let reason = format!("the deregistration of {key}, until {tasks} has succeeded for it");
+                agenda.holds.push(Hold { kind: HoldKind::After, reason });
                 agenda.waits_for_other_tasks = true;
             }
         }
@@ -410,8 +422,8 @@ fn hold_for_min_instances(agenda: &mut Agenda, condition: &config::ServicesSetti
     let health = condition.counted_health;
     let count = snapshot.observation.instances().filter(|instance| health.admits(instance)).count();
     if count < condition.min_instances {
-        let hold = format!("every run, until there are {} instances; there are {count}", condition.min_instances);
-        agenda.holds.push(hold);
+        let reason = format!("every run, until there are {} instances; there are {count}", condition.min_instances);
+        agenda.holds.push(Hold { kind: HoldKind::MinInstances, reason });
         agenda.units.clear();
     }
 }

@@ -13,6 +13,7 @@ use crate::events::services::entry::{Entry, KnownInstances};
 use crate::events::services::history::Event;
 use crate::events::services::instance::Services;
 use crate::events::services::observation::Observation;
+use crate::watch::report::Handover;
 use crate::watch::store::Ledger;
 
 /// What earlier runs have left, on this watcher or another. It is read when the watcher has become the leader.
@@ -30,6 +31,7 @@ pub struct PersistedState {
     pub selection: Option<String>,
     /// The variables of the last run on this machine.
     pub last_inputs: Value,
+    pub handover: Handover,
 }
 
 /// The task's condition at one moment.

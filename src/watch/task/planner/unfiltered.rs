@@ -157,7 +157,7 @@ impl Planner {
 
 fn cause_of(entry: &Entry) -> Cause {
     let cause_type = if entry.change.away { "away".into() } else { entry.change.kind.name() };
-    Cause::new(&cause_type, &entry.change.instance.key())
+    Cause::new(&cause_type, &entry.change.instance.key()).at(entry.time)
 }
 
 fn digest_of_input(services: &Services) -> String {

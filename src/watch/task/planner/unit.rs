@@ -47,6 +47,8 @@ pub enum Action {
     ApplyAdditions,
     /// Destroys an element's resources, and deletes its state.
     Destroy,
+    /// Destroys the resources in the shared state, and leaves the cursor there.
+    DestroyModule,
     /// Writes the cursor to the shared state, and leaves the module alone.
     SaveCursor,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::terraform::{PlanFile, RunEnd, Terraform};
 use crate::events::journal::tests::world::World;
@@ -11,8 +11,8 @@ use crate::watch::config::{self, Approval, Isolation, Task};
 use crate::watch::error::Error;
 use crate::watch::store::{APPLIED_CONSUMER, Ledger};
 use crate::watch::task::machine::{
-    Acknowledgement, Command, ConditionStatus, Lock, Machine, RunMode, RunRequest, RunResult, SurveyFindings,
-    SurveyRequest,
+    Acknowledgement, Command, ConditionStatus, Lock, Machine, PlanSelection, RunMode, RunRequest, RunResult,
+    SurveyFindings, SurveyRequest,
 };
 use crate::watch::task::planner::after::Prerequisite;
 use crate::watch::task::summary::summarize;
@@ -162,7 +162,10 @@ impl Watcher {
     }
 
     fn first_waiting_plan(&self, now: Instant) -> Option<String> {
-        summarize(&self.machine, now, 0).awaiting_approval.into_iter().find_map(|activity| activity.plan)
+        summarize(&self.machine, now, SystemTime::now())
+            .awaiting_approval
+            .into_iter()
+            .find_map(|activity| activity.plan)
     }
 }
 
@@ -344,7 +347,7 @@ impl SimulatedTask {
         if !watcher.is_frozen
             && let Some(plan) = watcher.first_waiting_plan(now)
         {
-            watcher.machine.handle_approval(None, Some(&plan)).unwrap();
+            watcher.machine.handle_approval(PlanSelection { element: None, id: Some(&plan) }).unwrap();
             self.terraform.approved_plans.insert(plan);
         }
     }

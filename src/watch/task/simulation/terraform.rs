@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::events::services::instance::Services;
 use crate::watch::config::{Approval, Task};
 use crate::watch::error::Error;
+use crate::watch::report::PlanRecord;
 use crate::watch::store::Ledger;
 use crate::watch::task::machine::{Procedure, RunRequest, RunResult};
 use crate::watch::task::planner::journal_cursor::JournalCursor;
@@ -96,7 +97,7 @@ impl Terraform {
                 self.plan_count += 1;
                 let id = self.plan_count.to_string();
                 plans.insert(unit.workspace.clone(), PlanFile { id: id.clone(), changes });
-                return RunResult::Planned { plan: id };
+                return RunResult::Planned(PlanRecord { digest: id.clone(), id, since: 0, is_rejected: false });
             }
             Procedure::Apply | Procedure::PlanFirst(_) => {
                 assert!(!needs_approval(task, &changes), "nothing that needs approval is applied without it");

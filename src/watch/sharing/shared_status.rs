@@ -1,0 +1,90 @@
+//! The document in which a task's leader says what the task is doing.
+
+use serde::{Deserialize, Serialize};
+
+use crate::watch::error::{Error, without_terraforms_words};
+use crate::watch::report::{Run, Summary};
+use crate::watch::store::{Document, MAX_PACKED_BYTES, Store, pack};
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SharedStatus {
+    pub summary: Summary,
+    /// The runs that the task's `status` goes by, the latest first.
+    pub runs: Vec<Run>,
+}
+
+impl SharedStatus {
+    /// Takes over what `summary` says, without Terraform's words.
+    pub fn set_summary(&mut self, mut summary: Summary) {
+        for failure in &mut summary.failed {
+            failure.reason = failure.reason.as_deref().map(without_terraforms_words);
+        }
+        // A new leader must not erase the handover before it has read it.
+        if summary.handover.is_none() {
+            summary.handover = self.summary.handover.take();
+        }
+        self.summary = summary;
+    }
+
+    /// The bytes to store. If there would be too many, the lists are cut short. The counts stay true.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut bytes = pack(self);
+        let mut list_limit = MAX_PACKED_BYTES / 32;
+        while bytes.len() > MAX_PACKED_BYTES && list_limit > 0 {
+            list_limit /= 2;
+            bytes = pack(&self.shortened(list_limit));
+        }
+        bytes
+    }
+
+    fn shortened(&self, limit: usize) -> Self {
+        let mut status = self.clone();
+        let summary = &mut status.summary;
+        summary.is_shortened = true;
+        for activities in [&mut summary.failed, &mut summary.awaiting_approval, &mut summary.rejected] {
+            activities.truncate(limit);
+            for activity in activities {
+                keep_first(&mut activity.blamed_keys, limit);
+            }
+        }
+        summary.holding.truncate(limit);
+        summary.forgotten.truncate(limit);
+        keep_first(&mut summary.next_shared_sequences, limit);
+        keep_first(&mut summary.keys_to_drop, limit);
+        if let Some(handover) = &mut summary.handover {
+            keep_first(&mut handover.plans, limit);
+        }
+        status
+    }
+}
+
+fn keep_first<C: Default + IntoIterator + FromIterator<C::Item>>(collection: &mut C, limit: usize) {
+    *collection = std::mem::take(collection).into_iter().take(limit).collect();
+}
+
+impl Store {
+    pub(super) fn status_key(&self, task: &str) -> String {
+        format!("{}/sluice-status/{task}", self.kv_path)
+    }
+
+    pub async fn shared_status(&self, task: &str) -> Result<Document<Option<SharedStatus>>, Error> {
+        self.read_packed(&self.status_key(task)).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::text::digest;
+    use crate::watch::report::Activity;
+
+    #[test]
+    fn the_status_fits_into_consul_however_many_elements_have_failed() {
+        let failure = |number: u32| Activity { element: Some(digest(number.to_string(), 64)), ..Activity::default() };
+        let mut status = SharedStatus::default();
+        status.set_summary(Summary { failed: (0..20_000).map(failure).collect(), ..Summary::default() });
+        assert!(pack(&status).len() > 512 * 1024);
+        assert!(status.to_bytes().len() * 4 / 3 < 512 * 1024);
+    }
+}
