@@ -38,6 +38,8 @@ pub struct Context {
     pub locks: Option<Arc<Locks>>,
     /// One permit for each of the `max_concurrent_tasks` slots.
     pub slots: Arc<Semaphore>,
+    /// One permit, so that a watcher checks only one state for drift at a time.
+    pub drift_check_slot: Semaphore,
     /// Cancelling this interrupts all runs.
     pub interrupt: CancellationToken,
     /// The tasks that have been started, by name.

@@ -189,6 +189,7 @@ fn new_context(config: &Config, signals: &Signals) -> Result<Context, Error> {
         vault: vault.map(Arc::new),
         locks: None,
         slots: Arc::new(Semaphore::new(config.max_concurrent_tasks)),
+        drift_check_slot: Semaphore::new(1),
         interrupt: signals.interrupt.clone(),
         handles: Default::default(),
         state_names: Default::default(),

@@ -73,14 +73,15 @@ fn subject(activity: &Value) -> String {
 pub fn write_task_list(out: &mut String, tasks: &Value, watcher_status: &Value) -> Result {
     let longest_name = fields(tasks).map(|(name, _)| name.len()).max().unwrap_or(0);
     let width = longest_name.max("TASK".len());
-    writeln!(out, "{:width$}  {:17}  {:10}  FAILED  WAITING  LEADER", "TASK", "PHASE", "STATUS")?;
+    writeln!(out, "{:width$}  {:17}  {:10}  FAILED  WAITING  DRIFT  LEADER", "TASK", "PHASE", "STATUS")?;
     for (name, task) in fields(tasks) {
         let phase = text(&task["task_phase"]);
         let leader = escaped(&task["leader"]);
+        let drifted: u64 = items(&task["drift"]).filter_map(|drift| drift["resource_count"].as_u64()).sum();
         let status = text(&task["status"]);
         let failed = task["failed_elements"].to_string();
         let waiting = task["waiting_elements"].to_string();
-        writeln!(out, "{name:width$}  {phase:17}  {status:10}  {failed:6}  {waiting:7}  {leader}")?;
+        writeln!(out, "{name:width$}  {phase:17}  {status:10}  {failed:6}  {waiting:7}  {drifted:<5}  {leader}")?;
     }
     if watcher_status["has_read_consul"] == false {
         writeln!(out, "\nThe watcher cannot read Consul, so tasks may be missing here. Its log says why.")?;
@@ -131,6 +132,9 @@ pub fn write_status(out: &mut String, status: &Value) -> Result {
     for hold in items(&status["holding"]) {
         writeln!(out, "Holding {}", escaped(hold))?;
     }
+    for drift in items(&status["drift"]) {
+        write_drift(out, text(&status["task_name"]), drift)?;
+    }
     for uncertainty in items(&status["uncertain"]) {
         writeln!(out, "Uncertain: {}.", escaped(&uncertainty["message"]))?;
     }
@@ -138,6 +142,18 @@ pub fn write_status(out: &mut String, status: &Value) -> Result {
         writeln!(out, "When you have looked for them: task resume {}", text(&status["task_name"]))?;
     }
     Ok(())
+}
+
+fn write_drift(out: &mut String, task: &str, drift: &Value) -> Result {
+    if let Some(error) = drift["error"].as_str() {
+        return writeln!(out, "The check of {} for drift failed: {}", subject(drift), mark_later_lines(error));
+    }
+    let resources: Vec<_> = items(&drift["resources"]).map(escaped).collect();
+    writeln!(out, "Drift in {} since {}: {}", subject(drift), text(&drift["since"]), resources.join(", "))?;
+    if let Some(reason) = drift["not_corrected_because"].as_str() {
+        writeln!(out, "  It is not corrected, because {reason}.")?;
+    }
+    writeln!(out, "  `task show {task} -run {}` has the plan, and `task run` applies it.", text(&drift["run"]))
 }
 
 pub fn write_approval(out: &mut String, task: &str, approval: &Value, plan: &str) -> Result {

@@ -16,7 +16,7 @@ use super::state::{ApiState, Reader};
 use crate::events::journal;
 use crate::watch::config::{Task, without_credentials};
 use crate::watch::context::{Context, TaskHandle};
-use crate::watch::report::{self, Activity, METRICS_CONTENT_TYPE, Run, STATUSES};
+use crate::watch::report::{self, Activity, Drift, METRICS_CONTENT_TYPE, Run, STATUSES};
 use crate::watch::sharing::TaskView;
 
 /// How long the readiness probe waits for Consul.
@@ -160,6 +160,8 @@ fn task_status(
         "awaiting_approval": Value::from_iter(summary.awaiting_approval.iter().map(plan_json)),
         "rejected": Value::from_iter(summary.rejected.iter().map(plan_json)),
         "holding": holding,
+        "drift": Value::from_iter(summary.drift().map(|drift| drift_json(drift, reader))),
+        "last_drift_check": summary.handover.as_ref().and_then(|handover| format_unix_time(handover.last_checked_at?)),
         "uncertain": uncertainties(handle),
         "needs_resume": summary.needs_resume,
         "is_destroying_all": handle.control.borrow().is_destroying_all,
@@ -197,6 +199,12 @@ fn failure_json(failure: &Activity) -> Value {
 fn plan_json(plan: &Activity) -> Value {
     let since = plan.time.map(format_unix_time);
     json!({ "element": plan.element, "reason": plan.reason, "plan": plan.plan, "run": plan.run, "since": since })
+}
+
+fn drift_json(drift: &Drift, reader: Reader) -> Value {
+    let mut value = json!(Drift { error: reader.run_error(drift.error.clone()), ..drift.clone() });
+    value["since"] = json!(format_unix_time(drift.since));
+    value
 }
 
 fn format_unix_time(seconds: u64) -> Option<String> {

@@ -122,6 +122,7 @@ impl Task {
             "after": after,
             "isolation": isolation,
             "approval": approval,
+            "drift": self.drift.map(|drift| json!({ "every": format_duration(drift.every), "action": drift.action })),
             "timeout": self.timeout.map(format_duration),
             "takeover_wait": (self.takeover_wait != DEFAULT_TAKEOVER_WAIT).then(|| format_duration(self.takeover_wait)),
         }))

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::block::Block;
 use super::condition::{self, Condition, TaskCondition};
 use super::credentials::without_credentials;
+use super::drift::{self, DriftSettings};
 use super::driver::{CLOUD_NOT_SUPPORTED, Driver};
 use super::legacy_services::{self, ServiceBlocks};
 use super::provider::{self, Provider, Providers};
@@ -68,6 +69,7 @@ pub struct Task {
     pub driver: Arc<Driver>,
     pub isolation: Isolation,
     pub approval: Approval,
+    pub drift: Option<DriftSettings>,
     pub timeout: Option<Duration>,
     /// How long a new leader waits for a silent watcher that has a run under way.
     pub takeover_wait: Duration,
@@ -245,6 +247,7 @@ pub(super) fn read(mut block: Block, inherited: &InheritedSettings) -> Option<Ta
         after,
         isolation: block.choice("isolation", &Isolation::CHOICES).unwrap_or_default(),
         approval: block.choice("approval", &Approval::CHOICES).unwrap_or_default(),
+        drift: drift::read(&mut block),
         timeout: block.duration("timeout").filter(|timeout| !timeout.is_zero()),
         takeover_wait: block.duration("takeover_wait").unwrap_or(DEFAULT_TAKEOVER_WAIT),
         variables: variables.values,

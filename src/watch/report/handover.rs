@@ -4,11 +4,19 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::drift::Drift;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Handover {
     /// By workspace, the latest plan that has stopped for approval and is not applied yet.
     pub plans: BTreeMap<String, PlanRecord>,
+    /// By workspace, what the last check for drift has found, if anything.
+    pub drift: BTreeMap<String, Drift>,
+    /// The workspace that was checked last. The checks go on from there, in the order of the names.
+    pub last_checked_workspace: String,
+    /// When that was, in Unix seconds.
+    pub last_checked_at: Option<u64>,
 }
 
 /// A saved plan stays on its watcher's disk, so the next leader plans again. If that plan reads the same, it takes over

@@ -78,6 +78,16 @@ const GAUGES: &[GaugeDefinition] = &[
         read: |summary, _| summary.holding.len() as u64,
     },
     GaugeDefinition {
+        name: "drifted_resources",
+        help: "Resources that were changed outside Terraform, by the last checks",
+        read: |summary, _| summary.drift().map(|drift| drift.resource_count as u64).sum(),
+    },
+    GaugeDefinition {
+        name: "failed_drift_checks",
+        help: "States whose last check for drift has failed",
+        read: |summary, _| summary.drift().filter(|drift| drift.error.is_some()).count() as u64,
+    },
+    GaugeDefinition {
         name: "paused",
         help: "1 if the task is disabled",
         read: |summary, _| (summary.phase == Phase::Paused).into(),

@@ -2,6 +2,7 @@
 
 mod cause;
 mod command_record;
+mod drift;
 mod handover;
 mod history;
 mod metrics;
@@ -13,6 +14,7 @@ mod task_stats;
 
 pub use cause::{Cause, truncate_causes};
 pub use command_record::CommandRecord;
+pub use drift::Drift;
 pub use handover::{Handover, PlanRecord};
 pub use history::{History, KEPT_RUNS};
 pub use metrics::{METRICS_CONTENT_TYPE, encode_metrics};

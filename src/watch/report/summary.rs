@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::drift::Drift;
 use super::handover::Handover;
 use super::safety::Hold;
 use crate::events::journal;
@@ -99,6 +100,10 @@ impl Summary {
         // A plan that is being made again, as after a failover, is only in the handover.
         let has_plans = self.handover.as_ref().is_some_and(|handover| !handover.plans.is_empty());
         has_plans || !self.awaiting_approval.is_empty() || !self.holding.is_empty()
+    }
+
+    pub fn drift(&self) -> impl Iterator<Item = &Drift> {
+        self.handover.iter().flat_map(|handover| handover.drift.values())
     }
 
     pub fn running_seconds(&self) -> u64 {

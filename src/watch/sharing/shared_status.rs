@@ -20,6 +20,9 @@ impl SharedStatus {
         for failure in &mut summary.failed {
             failure.reason = failure.reason.as_deref().map(without_terraforms_words);
         }
+        for drift in summary.handover.iter_mut().flat_map(|handover| handover.drift.values_mut()) {
+            drift.error = drift.error.as_deref().map(without_terraforms_words);
+        }
         // A new leader must not erase the handover before it has read it.
         if summary.handover.is_none() {
             summary.handover = self.summary.handover.take();
@@ -54,6 +57,7 @@ impl SharedStatus {
         keep_first(&mut summary.keys_to_drop, limit);
         if let Some(handover) = &mut summary.handover {
             keep_first(&mut handover.plans, limit);
+            keep_first(&mut handover.drift, limit);
         }
         status
     }

@@ -8,15 +8,17 @@ use futures::future::{BoxFuture, OptionFuture};
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
+use tokio_util::sync::DropGuard;
 
 use super::log::{self, OperationRecord};
 use super::machine::{
-    Acknowledgement, Command, ConditionStatus, Exit, Lock, Machine, PlanSelection, RunMode, RunRequest, RunResult,
-    SurveyRequest,
+    Acknowledgement, Command, ConditionStatus, DriftCheckResult, Exit, Lock, Machine, PlanSelection, RunMode,
+    RunRequest, RunResult, SurveyRequest,
 };
+use super::planner::unit::Unit;
 use super::summary::summarize;
 use super::survey::Survey;
-use super::{run, survey};
+use super::{drift_check, run, survey};
 use crate::events::journal::Journal;
 use crate::watch::config::Task;
 use crate::watch::context::{Context, LeaderRequest, TaskHandle};
@@ -39,6 +41,13 @@ struct Driver {
     /// The journal that the last survey read.
     journal: Option<Journal>,
     operations: JoinSet<EndedOperation>,
+    drift_check: Option<StartedDriftCheck>,
+}
+
+/// Dropping it abandons the check.
+struct StartedDriftCheck {
+    unit: Arc<Unit>,
+    _abandon: DropGuard,
 }
 
 /// Dropping it releases the lock.
@@ -48,9 +57,22 @@ struct RequestedLock {
 }
 
 enum EndedOperation {
-    Survey { began: SystemTime, result: Result<Survey, Error>, slot: Slot },
-    Run { workspace: String, result: RunResult, record: OperationRecord },
+    Survey {
+        began: SystemTime,
+        result: Result<Survey, Error>,
+        slot: Slot,
+    },
+    Run {
+        workspace: String,
+        result: RunResult,
+        record: OperationRecord,
+    },
     Acknowledgement(Result<(), Error>),
+    /// The result is `None` if the check was abandoned.
+    DriftCheck {
+        unit: Arc<Unit>,
+        result: Option<(DriftCheckResult, OperationRecord)>,
+    },
 }
 
 /// What came with the machine's latest input, for the commands that follow from it. What they do not use is dropped.
@@ -80,6 +102,8 @@ pub async fn drive(
             driver.carry_out_commands(CommandResources::default());
             // The lock is still held, so the next leader is sure to find this.
             handle.publisher.flush().await;
+            // Only an abandoned check for drift can be left, and its Terraform must not outlive the watcher.
+            driver.operations.join_all().await;
             return exit == Exit::Success;
         }
         // The request is kept from one turn of the loop to the next, or the task would lose its place in the queue for
@@ -129,7 +153,16 @@ impl Driver {
     fn new(context: Arc<Context>, handle: Arc<TaskHandle>) -> Self {
         let mode = if context.keeps_running { RunMode::Follow } else { RunMode::Once };
         let machine = Machine::new(handle.task.clone(), mode);
-        Self { context, handle, machine, lock: None, folder: None, journal: None, operations: JoinSet::new() }
+        Self {
+            context,
+            handle,
+            machine,
+            lock: None,
+            folder: None,
+            journal: None,
+            operations: JoinSet::new(),
+            drift_check: None,
+        }
     }
 
     /// Gives the machine the latest control, condition, safety, lock and time, and publishes its summary.
@@ -151,6 +184,7 @@ impl Driver {
             });
         }
         self.machine.handle_tick(now);
+        self.start_or_abandon_drift_check();
         self.carry_out_commands(CommandResources::default());
         self.handle.stats.summary.send_replace(summarize(&self.machine, now, SystemTime::now()));
     }
@@ -193,6 +227,13 @@ impl Driver {
             EndedOperation::Run { workspace, result, record } => {
                 resources.record = Some(record);
                 self.machine.handle_run_end(&workspace, &result, now);
+            }
+            EndedOperation::DriftCheck { unit, result } => {
+                let is_still_wanted = self.machine.poll_drift_check().is_some_and(|wanted| Arc::ptr_eq(wanted, &unit));
+                if is_still_wanted && let Some((result, record)) = result {
+                    resources.record = Some(record);
+                    self.machine.handle_drift_check_end(result, now);
+                }
             }
             EndedOperation::Acknowledgement(Ok(())) => self.machine.handle_acknowledgement_success(),
             EndedOperation::Acknowledgement(Err(error)) => {
@@ -269,6 +310,25 @@ impl Driver {
             let (result, record) = run::run(&context, &handle, &folder, &limits, &request).await;
             drop(slot);
             EndedOperation::Run { workspace: request.unit.workspace.clone(), result, record }
+        });
+    }
+
+    fn start_or_abandon_drift_check(&mut self) {
+        let Some(unit) = self.machine.poll_drift_check().cloned() else {
+            self.drift_check = None;
+            return;
+        };
+        if self.drift_check.as_ref().is_some_and(|started| Arc::ptr_eq(&started.unit, &unit)) {
+            return;
+        }
+        let context = self.context.clone();
+        let task = self.handle.task.clone();
+        let folder = self.folder.clone().expect("a check begins only after a survey has prepared the folder");
+        let abandon = context.interrupt.child_token();
+        self.drift_check = Some(StartedDriftCheck { unit: unit.clone(), _abandon: abandon.clone().drop_guard() });
+        self.operations.spawn(async move {
+            let result = drift_check::check(&context, &task, &folder, &unit, abandon).await;
+            EndedOperation::DriftCheck { unit, result }
         });
     }
 

@@ -93,7 +93,7 @@ async fn read_agenda(
     loop {
         let agenda = planner.agenda(&facts, &snapshot);
         match agenda.units.first() {
-            Some(unit) if unit.action == Action::SaveCursor => planner.record_success(unit),
+            Some(unit) if unit.action == Action::SaveCursor => planner.record_success(task, unit),
             _ => return Ok(agenda),
         }
     }

@@ -56,6 +56,10 @@ fn write_notice(task: &str, record: &OperationRecord, notice: Notice) {
             element,
             "a plan waits for approval: {reason}. See `task show {task}`, and then `task approve {task}`"
         ),
+        Notice::Drift => match &run.error {
+            Some(error) => tracing::warn!(task, element, "the check for drift failed: {error}"),
+            None => tracing::warn!(task, element, "resources were changed outside Terraform. See `task show {task}`"),
+        },
         Notice::FullOutput => tracing::info!(task, element, "{}", record.output),
         Notice::ChangeCounts => tracing::info!(
             task,

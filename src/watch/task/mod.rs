@@ -8,6 +8,7 @@
 //! for them.
 
 mod destroy_all;
+mod drift_check;
 mod driver;
 mod inputs;
 mod inspect;

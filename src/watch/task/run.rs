@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::inputs;
 use super::log::OperationRecord;
 use super::machine::{Procedure, RunRequest, RunResult};
+use super::planner::drift::find_drift;
 use super::planner::unit::{Action, Unit};
 use crate::events::journal;
 use crate::text::{digest, escape_controls};
@@ -43,7 +44,7 @@ pub fn limits_without_lock(context: &Context, task: &Task) -> RunLimits {
 /// Terraform's options for the unit's action.
 pub fn terraform_options(task: &Task, unit: &Unit) -> Vec<String> {
     match unit.action {
-        Action::Apply | Action::ApplyAdditions => Vec::new(),
+        Action::Apply | Action::ApplyAdditions | Action::Correct => Vec::new(),
         Action::Destroy => vec!["-destroy".into()],
         Action::DestroyModule => vec!["-destroy".into(), format!("-target=module.{}", task.storage_name)],
         Action::SaveCursor => vec![format!("-target=terraform_data.{JOURNAL_CURSOR_RESOURCE}")],
@@ -110,6 +111,8 @@ enum NextStep<'a> {
     /// The saved plan is that of these additions, and not that of the whole unit.
     ApplySavedAdditions(&'a Unit),
     StopAtPlan(Changes),
+    /// The drift that was to be corrected is gone, or may no longer be corrected.
+    Nothing,
 }
 
 async fn plan_and_apply(
@@ -130,6 +133,7 @@ async fn plan_and_apply(
             unit = additions;
             None
         }
+        NextStep::Nothing => return Ok(Ending::Applied),
         NextStep::StopAtPlan(planned) => return Ok(Ending::StoppedAtPlan(planned)),
     };
 
@@ -162,6 +166,10 @@ async fn follow_procedure<'a>(
     options: &[&str],
 ) -> Result<NextStep<'a>, Error> {
     let read_variables = || inputs::variables(&context.catalog, task, &request.unit);
+    let is_approved = matches!(request.procedure, Procedure::ApplyApprovedPlan);
+    if request.unit.action == Action::Correct && !is_approved {
+        return plan_correction(task, runner, &request.unit, &read_variables().await?).await;
+    }
     match &request.procedure {
         Procedure::Apply => return Ok(NextStep::Apply(read_variables().await?)),
         Procedure::PlanFirst(gate) => {
@@ -191,6 +199,25 @@ async fn follow_procedure<'a>(
             }
         }
         Procedure::ApplyApprovedPlan => {}
+    }
+    Ok(NextStep::ApplySavedPlan)
+}
+
+/// Things may have changed since the check, so the plan that is to be applied is judged again.
+async fn plan_correction(
+    task: &Task,
+    runner: &mut StateRunner<'_>,
+    unit: &Unit,
+    variables: &Value,
+) -> Result<NextStep<'static>, Error> {
+    let (planned, changed_outside) = runner.save_plan_and_find_drift(variables, &[]).await?;
+    let drift = find_drift(task, &planned, &changed_outside);
+    if drift.is_none_or(|drift| drift.not_corrected_because.is_some()) {
+        return Ok(NextStep::Nothing);
+    }
+    if unit.gate.as_ref().is_some_and(|gate| gate.stops(&planned)) {
+        runner.output.log = runner.show_plan().await?;
+        return Ok(NextStep::StopAtPlan(planned));
     }
     Ok(NextStep::ApplySavedPlan)
 }

@@ -1,5 +1,7 @@
 //! What a plan or an apply does to a module's resources.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -22,6 +24,9 @@ struct Plan {
     _format_version: String,
     #[serde(default)]
     resource_changes: Vec<PlannedResource>,
+    /// What the refresh has found to differ from the state.
+    #[serde(default)]
+    resource_drift: Vec<PlannedResource>,
 }
 
 #[derive(Deserialize)]
@@ -86,6 +91,13 @@ impl Changes {
             _ => {}
         }
     }
+}
+
+/// The addresses of the resources that were changed or deleted outside Terraform, from `terraform show -json PLAN`.
+pub(super) fn changed_outside(text: &str, hide_secrets: impl Fn(&str) -> String) -> Option<BTreeSet<String>> {
+    let plan: Plan = serde_json::from_str(text).ok()?;
+    let changed = plan.resource_drift.iter().filter(|resource| resource.change.actions != ["no-op"]);
+    Some(changed.map(|resource| hide_secrets(&resource.address)).collect())
 }
 
 /// This resource is Sluice's own bookkeeping, and not part of the user's module.

@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::process::Command;
 
 use super::apply_end::{self, ApplyEnd, Fit, StateFate};
-use super::changes::Changes;
+use super::changes::{Changes, changed_outside};
 use super::environment::Environment;
 use super::folder::{AUTOMATIC_INPUTS_FILE, Folder, SHARED_INPUTS_FILE};
 use super::log_file::{LogFile, anonymous_file, read_from_start};
@@ -23,12 +23,16 @@ use crate::watch::error::Error;
 const STATE_LOCK_TIMEOUT_OPTION: &str = "-lock-timeout=60s";
 /// With `-detailed-exitcode`, a plan that has changes exits with this code.
 const EXIT_CODE_HAS_CHANGES: i32 = 2;
+/// No workspace has this name.
+const DRIFT_CHECK_FILE_STEM: &str = ".drift-check";
 const SETTINGS_DIGEST_LENGTH: usize = 32;
 
 /// Runs commands on one state. While it exists, no other Terraform runs on that state in this folder.
 pub struct StateRunner<'a> {
     pub(super) folder: &'a Folder,
     workspace: String,
+    /// The start of the names of its files in `work/`. It is the workspace, except for a check for drift.
+    file_stem: String,
     pub(super) limits: &'a RunLimits,
     log_file: LogFile,
     pub(super) environment: Environment,
@@ -47,8 +51,26 @@ pub(super) struct Completed {
 impl Folder {
     /// Waits until no other Terraform runs on the state in `workspace`, and returns a runner for it.
     pub async fn lock_state<'a>(&'a self, workspace: &str, limits: &'a RunLimits) -> Result<StateRunner<'a>, Error> {
-        let is_shared_state = workspace == self.task.storage_name;
-        let log_name = if is_shared_state { "terraform.log".into() } else { format!("work/{workspace}.log") };
+        self.new_runner(workspace, workspace, limits).await
+    }
+
+    /// A runner with files of its own, so that a run on the same state need not wait for it. It must only plan.
+    pub async fn runner_for_drift_check<'a>(
+        &'a self,
+        workspace: &str,
+        limits: &'a RunLimits,
+    ) -> Result<StateRunner<'a>, Error> {
+        self.new_runner(workspace, DRIFT_CHECK_FILE_STEM, limits).await
+    }
+
+    async fn new_runner<'a>(
+        &'a self,
+        workspace: &str,
+        file_stem: &str,
+        limits: &'a RunLimits,
+    ) -> Result<StateRunner<'a>, Error> {
+        let is_shared_state = file_stem == self.task.storage_name;
+        let log_name = if is_shared_state { "terraform.log".into() } else { format!("work/{file_stem}.log") };
         let mut log_file = LogFile::lock(&self.path.join(log_name), limits).await?;
         if self.task.providers.iter().any(|provider| provider.has_templates) {
             log_file.redirect_output(anonymous_file(&self.work_path())?);
@@ -62,6 +84,7 @@ impl Folder {
         Ok(StateRunner {
             folder: self,
             workspace: workspace.into(),
+            file_stem: file_stem.into(),
             limits,
             log_file,
             environment,
@@ -111,19 +134,34 @@ impl StateRunner<'_> {
 
     /// Saves a plan for [`Self::apply_plan`], and returns what it changes.
     pub async fn save_plan(&mut self, variables: &Value, options: &[&str]) -> Result<Changes, Error> {
+        let plan = self.save_plan_as_json(variables, options).await?;
+        Changes::of_plan(&plan, |text| self.environment.hide_secrets(text)).ok_or(Error::UnreadablePlan)
+    }
+
+    /// Like [`Self::save_plan`], and also returns the addresses of what was changed outside Terraform.
+    pub async fn save_plan_and_find_drift(
+        &mut self,
+        variables: &Value,
+        options: &[&str],
+    ) -> Result<(Changes, BTreeSet<String>), Error> {
+        let plan = self.save_plan_as_json(variables, options).await?;
+        let hide_secrets = |text: &str| self.environment.hide_secrets(text);
+        Changes::of_plan(&plan, hide_secrets).zip(changed_outside(&plan, hide_secrets)).ok_or(Error::UnreadablePlan)
+    }
+
+    async fn save_plan_as_json(&mut self, variables: &Value, options: &[&str]) -> Result<String, Error> {
         let var_file_option = self.write_inputs(variables)?;
         let out_option = format!("-out={}", self.plan_file());
         // The plan holds the providers' settings, so it must be private. Terraform keeps the mode of an existing file.
         self.folder.write_private_file(&self.plan_file(), "")?;
-        self.folder.plan_settings_digests.lock().insert(self.workspace.clone(), self.settings_digest());
+        self.folder.plan_settings_digests.lock().insert(self.file_stem.clone(), self.settings_digest());
 
         let mut arguments = vec!["plan", "-json", STATE_LOCK_TIMEOUT_OPTION, &var_file_option, &out_option];
         arguments.extend(options);
         self.run_on_state(&arguments).await?;
 
         // The changes are read from the plan itself. Its log may have been cut short by a full disk.
-        let plan = self.run_captured(&self.workspace, &["show", "-json", &self.plan_file()]).await?;
-        Changes::of_plan(&plan, |text| self.environment.hide_secrets(text)).ok_or(Error::UnreadablePlan)
+        self.run_captured(&self.workspace, &["show", "-json", &self.plan_file()]).await
     }
 
     /// Whether the providers' settings have changed since the plan was saved, as they do when a secret is rotated.
@@ -192,7 +230,7 @@ impl StateRunner<'_> {
     /// Writes the variables to a file, and returns the `-var-file` option that names it.
     fn write_inputs(&self, variables: &Value) -> Result<String, Error> {
         let task = &self.folder.task;
-        let file_name = if self.workspace == task.storage_name {
+        let file_name = if self.file_stem == task.storage_name {
             let (used_file, unused_file) = match task.isolation {
                 Isolation::Task => (AUTOMATIC_INPUTS_FILE, SHARED_INPUTS_FILE),
                 Isolation::Element => (SHARED_INPUTS_FILE, AUTOMATIC_INPUTS_FILE),
@@ -201,14 +239,14 @@ impl StateRunner<'_> {
             _ = fs::remove_file(self.folder.path.join(unused_file));
             used_file.to_string()
         } else {
-            format!("work/{}.tfvars.json", self.workspace)
+            format!("work/{}.tfvars.json", self.file_stem)
         };
         self.folder.write_private_file(&file_name, &format!("{variables:#}\n"))?;
         Ok(format!("-var-file={file_name}"))
     }
 
     fn plan_file(&self) -> String {
-        format!("work/{}.tfplan", self.workspace)
+        format!("work/{}.tfplan", self.file_stem)
     }
 
     fn settings_digest(&self) -> String {
@@ -339,7 +377,10 @@ impl Drop for StateRunner<'_> {
     /// Deletes the log and the inputs of an isolated element. Those of the shared state are not in `work/`, and stay.
     fn drop(&mut self) {
         for extension in ["log", "tfvars.json", "push"] {
-            _ = fs::remove_file(self.folder.path.join(format!("work/{}.{extension}", self.workspace)));
+            _ = fs::remove_file(self.folder.path.join(format!("work/{}.{extension}", self.file_stem)));
+        }
+        if self.file_stem == DRIFT_CHECK_FILE_STEM {
+            _ = fs::remove_file(self.folder.path.join(self.plan_file()));
         }
     }
 }

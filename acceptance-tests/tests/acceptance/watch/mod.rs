@@ -6,6 +6,7 @@ pub mod chaos;
 pub mod cts_behaviour;
 pub mod cts_files;
 pub mod drain;
+pub mod drift;
 pub mod elements;
 pub mod events;
 pub mod fail_closed;

@@ -86,6 +86,8 @@ pub enum Notice {
     AwaitsApproval {
         reason: String,
     },
+    /// A check has found drift, or has failed.
+    Drift,
     /// All that Terraform printed.
     FullOutput,
     /// How many resources were added, changed and destroyed.

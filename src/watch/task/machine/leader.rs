@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::attempt::{Attempt, Failure, SavedPlan};
 use super::command::{Acknowledgement, Command, Procedure, RunRequest, SurveyRequest};
+use super::drift_schedule::DriftCheck;
 use super::input::{Environment, RunResult, SurveyFindings};
 use super::step::Step;
 use crate::events::services::diff::Refusal;
@@ -43,6 +44,7 @@ pub struct Leader {
     /// It is filled by the first survey, with what the leader before this one has left.
     pub(super) handover: Handover,
     has_read_handover: bool,
+    pub(super) drift_check: DriftCheck,
     pub(super) departures: Departures,
     folder: FolderStatus,
     /// The ledger as Consul has it, if that is known.
@@ -100,7 +102,11 @@ impl Leader {
     pub(super) fn next_deadline(&self, environment: &Environment, now: Instant) -> Option<Instant> {
         let retries = self.failures().map(|failure| failure.retry_at).filter(|time| *time > now);
         let buffer_end = self.burst.map(|burst| burst.end(environment.task.buffer));
-        retries.chain(self.agenda_expires_at).chain(buffer_end).min()
+        let next_check = match self.drift_check {
+            DriftCheck::Due(time) if time > now => Some(time),
+            _ => None,
+        };
+        retries.chain(self.agenda_expires_at).chain(buffer_end).chain(next_check).min()
     }
 
     pub(super) fn wants_slot(&self, environment: &Environment, now: Instant) -> bool {
@@ -175,6 +181,7 @@ impl Leader {
             attempts: BTreeMap::new(),
             handover: Handover::default(),
             has_read_handover: false,
+            drift_check: DriftCheck::Unscheduled,
             departures: Departures::Recorded,
             folder: FolderStatus::Unprepared,
             acknowledged: None,
@@ -323,6 +330,7 @@ impl Leader {
         };
         self.departures = refusal.map_or(Departures::Recorded, Departures::Refused);
         self.drop_obsolete_attempts();
+        self.drop_obsolete_drift(environment);
         self.agenda_expires_at = self.agenda_lifetime().map(|lifetime| now + lifetime);
         self.step.survey_succeeded();
     }
@@ -400,14 +408,15 @@ impl Leader {
         let Some(Attempt::Running { unit, earlier_failures, .. }) = self.attempts.remove(workspace) else { return };
         let is_still_wanted = self.agenda.units.iter().any(|wanted| wanted.is_same_as(&unit));
         match result {
-            RunResult::Succeeded => self.run_succeeded(&unit),
-            RunResult::AppliedAdditions => self.additions_succeeded(&unit),
+            RunResult::Succeeded => self.run_succeeded(&unit, environment),
+            RunResult::AppliedAdditions => self.additions_succeeded(&unit, environment),
             RunResult::Planned(record) if is_still_wanted => {
                 self.record_plan(workspace, record.clone());
                 let fingerprint = unit.fingerprint.clone();
                 let plan = SavedPlan { run: record.id.clone(), fingerprint, is_approved: false, earlier_failures };
                 self.attempts.insert(workspace.into(), Attempt::Planned(plan));
             }
+            RunResult::Failed(_) if unit.action == Action::Correct => self.correction_failed(&unit),
             RunResult::Failed(error) if is_still_wanted || unit.is_shared() => {
                 self.run_failed(&unit, Failure::new(error.clone(), earlier_failures, now), environment);
             }
@@ -416,9 +425,12 @@ impl Leader {
         }
     }
 
-    fn run_succeeded(&mut self, unit: &Unit) {
+    fn run_succeeded(&mut self, unit: &Unit, environment: &Environment) {
         let Some(planner) = &mut self.planner else { return };
-        planner.record_success(unit);
+        planner.record_success(&environment.task, unit);
+        if unit.action != Action::SaveCursor {
+            self.handover.drift.remove(&unit.workspace);
+        }
         self.handover.plans.remove(&unit.workspace);
         self.agenda.units.retain(|wanted| !wanted.is_same_as(unit));
         // In these cases the success makes further units possible.
@@ -429,11 +441,11 @@ impl Leader {
     }
 
     /// The rest of the unit is planned again after the next survey.
-    fn additions_succeeded(&mut self, unit: &Unit) {
+    fn additions_succeeded(&mut self, unit: &Unit, environment: &Environment) {
         if let Some(planner) = &mut self.planner
             && let Some(additions) = &unit.additions
         {
-            planner.record_success(additions);
+            planner.record_success(&environment.task, additions);
         }
         self.step.mark_outdated();
     }

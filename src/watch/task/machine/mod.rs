@@ -17,6 +17,8 @@
 mod approvals;
 mod attempt;
 mod command;
+mod drift_checks;
+mod drift_schedule;
 mod input;
 mod leader;
 mod requests;
@@ -28,6 +30,7 @@ mod tests;
 pub use self::approvals::PlanSelection;
 pub use self::attempt::{Attempt, Failure};
 pub use self::command::{Acknowledgement, Command, Exit, Level, Notice, Procedure, RunRequest, SurveyRequest};
+pub use self::drift_checks::DriftCheckResult;
 pub use self::input::{ConditionStatus, Lock, RunMode, RunResult, SurveyFindings};
 pub use self::leader::Leader;
 pub use self::task_machine::{Machine, Phase};

@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use super::attempt::Attempt;
 use super::command::{Command, Exit, Level, Notice};
+use super::drift_checks::DriftCheckResult;
+use super::drift_schedule::DriftCheck;
 use super::input::{ConditionStatus, Environment, Lock, RunMode, RunResult, SurveyFindings};
 use super::leader::Leader;
 use crate::watch::config::Task;
@@ -24,7 +26,8 @@ use crate::watch::task::planner::unit::Unit;
 /// 2. [`handle_tick`](Self::handle_tick), in which the machine acts on all that it has been told.
 /// 3. [`poll_command`](Self::poll_command), until it returns `None`.
 /// 4. [`poll_exit`](Self::poll_exit). If that returns a value, the driver polls the last commands and ends.
-/// 5. [`poll_wants_slot`](Self::poll_wants_slot) and [`poll_deadline`](Self::poll_deadline), to learn what to wait for.
+/// 5. [`poll_drift_check`](Self::poll_drift_check), [`poll_wants_slot`](Self::poll_wants_slot) and
+///    [`poll_deadline`](Self::poll_deadline), to learn what to wait for.
 /// 6. After the wait, the `handle_*` method for what has happened, and `poll_command` again. These commands may use the
 ///    slot that has just been granted, or refer to the operation that has just ended.
 pub struct Machine {
@@ -177,6 +180,7 @@ impl Machine {
     pub fn handle_tick(&mut self, now: Instant) {
         if let Phase::Leading(leader) = &mut self.phase {
             leader.pass_deadlines(&self.environment, now);
+            leader.schedule_drift_check(&self.environment, now);
             self.commands.extend(leader.begin_acknowledgement(&self.environment));
         }
         if self.environment.is_enabled() {
@@ -318,6 +322,15 @@ impl Machine {
         }
     }
 
+    /// The check that [`Self::poll_drift_check`] asks for has ended.
+    pub fn handle_drift_check_end(&mut self, result: DriftCheckResult, now: Instant) {
+        if let Phase::Leading(leader) = &mut self.phase
+            && leader.drift_check_ended(result, &self.environment, now)
+        {
+            self.record(Notice::Drift);
+        }
+    }
+
     pub fn handle_acknowledgement_success(&mut self) {
         match &mut self.phase {
             Phase::Leading(leader) => leader.acknowledgement_succeeded(),
@@ -356,7 +369,10 @@ impl Machine {
     fn record(&mut self, notice: Notice) {
         // `task show` takes a plan's text from the record of the run that saved it.
         let stopped_plans = self.leader().map(|leader| [leader.pending_approvals(), leader.rejected_plans()].concat());
-        let keep = stopped_plans.into_iter().flatten().filter_map(|plan| plan.run).collect();
+        let mut keep: Vec<_> = stopped_plans.into_iter().flatten().filter_map(|plan| plan.run).collect();
+        if let Some(handover) = self.leader().and_then(Leader::handover) {
+            keep.extend(handover.drift.values().filter_map(|drift| drift.run.clone()));
+        }
         self.commands.push_back(Command::Record { notice, keep });
     }
 
@@ -373,6 +389,14 @@ impl Machine {
 
     pub fn poll_wants_slot(&self, now: Instant) -> bool {
         self.leader().is_some_and(|leader| leader.wants_slot(&self.environment, now))
+    }
+
+    /// The check for drift that is to be under way. The driver abandons any other.
+    pub fn poll_drift_check(&self) -> Option<&Arc<Unit>> {
+        match &self.leader()?.drift_check {
+            DriftCheck::UnderWay(unit) => Some(unit),
+            _ => None,
+        }
     }
 
     /// The next time at which the machine has something to do without any other input.

@@ -55,6 +55,7 @@ pub struct SortedElements<'a> {
     /// Those among `shared` that have yet to run.
     pub shared_to_apply: Vec<&'a Event>,
     pub isolated_to_apply: Vec<IsolatedElement<'a>>,
+    pub isolated_done: Vec<IsolatedElement<'a>>,
     pub isolated_to_destroy: Vec<IsolatedElement<'a>>,
     /// Held by `after` or `min_age`.
     pub waiting: Vec<&'a Event>,
@@ -122,6 +123,8 @@ impl<'a> ElementSorter<'a> {
             }
         } else if must_run {
             sorted.isolated_to_apply.push(IsolatedElement { event, workspace });
+        } else {
+            sorted.isolated_done.push(IsolatedElement { event, workspace });
         }
     }
 }

@@ -46,6 +46,7 @@ impl Planner {
         unhandled.extend(sorted.isolated_to_apply.iter().map(|element| element.event));
         unhandled.extend(&sorted.waiting);
 
+        let mut drift_targets = Vec::new();
         let mut units = Vec::new();
         if let Some(cursor) = self.cursor_for_new_isolation(&cursor) {
             // The shared state must say where elements go before any element goes there.
@@ -59,6 +60,9 @@ impl Planner {
             let spans_only = IsolatedElements { spans: isolated.spans.clone(), ..IsolatedElements::default() };
             let element_cursor = JournalCursor::new(&snapshot.journal_end, view, spans_only);
             units.extend(isolated_units(facts.control, view, &sorted, &element_cursor));
+            if task.drift.is_some() {
+                drift_targets = self.applied_units(task, view, &sorted, &element_cursor);
+            }
         }
         enforce_limit(&mut units, facts, condition.options.max_deregistrations);
 
@@ -74,6 +78,10 @@ impl Planner {
 
         let SortedElements { skipped_or_destroyed, last_done, .. } = sorted;
         self.last_done = self.last_done.max(last_done);
+        self.drift_targets.clear();
+        for unit in &drift_targets {
+            self.drift_targets.insert(unit);
+        }
         let ledger = &mut self.persisted.ledger;
         ledger.skipped_or_destroyed = skipped_or_destroyed;
         match task.isolation {
@@ -83,6 +91,23 @@ impl Planner {
             }
         }
         agenda
+    }
+
+    /// For each state that has elements, a unit with the elements that it is to have.
+    fn applied_units(
+        &self,
+        task: &Task,
+        view: &ViewOptions,
+        sorted: &SortedElements<'_>,
+        element_cursor: &JournalCursor,
+    ) -> Vec<Unit> {
+        let mut units: Vec<_> =
+            sorted.isolated_done.iter().map(|element| element_unit(element, view, element_cursor)).collect();
+        if !sorted.shared.is_empty() {
+            let unit = Unit::shared(task, String::new(), Vec::new());
+            units.push(Unit { services: services_of(&sorted.shared), cursor: self.persisted.cursor.clone(), ..unit });
+        }
+        units
     }
 
     /// Which elements are isolated, after any change to the task's `isolation`.
@@ -176,27 +201,15 @@ fn isolated_units(
     sorted: &SortedElements<'_>,
     cursor: &JournalCursor,
 ) -> Vec<Unit> {
-    let element_unit = |element: &IsolatedElement<'_>, action: Action, cause_type: &str| {
-        let event = element.event;
-        Unit {
-            workspace: element.workspace.clone(),
-            element: Some(event.key.clone()),
-            action,
-            services: services_of(&[event]),
-            cursor: Some(cursor.clone()),
-            fingerprint: cause_type.into(),
-            sequences: vec![event.sequence],
-            causes: vec![Cause::new(cause_type, &event.key)],
-            subject: match view.granularity {
-                Granularity::Service => event.instance.service(),
-                Granularity::Instance => event.instance.identity(),
-            },
-            ..Unit::default()
-        }
-    };
     let mut units = Vec::new();
     for element in &sorted.isolated_to_destroy {
-        units.push(element_unit(element, Action::Destroy, DROPPED));
+        let causes = vec![Cause::new(DROPPED, &element.event.key)];
+        units.push(Unit {
+            action: Action::Destroy,
+            fingerprint: DROPPED.into(),
+            causes,
+            ..element_unit(element, view, cursor)
+        });
     }
     for &workspace in &sorted.forgotten {
         if control.destroyed.contains(workspace) {
@@ -204,11 +217,28 @@ fn isolated_units(
         }
     }
     for element in &sorted.isolated_to_apply {
-        let mut unit = element_unit(element, Action::Apply, &element.event.kind.name());
-        unit.causes[0].time = Some(element.event.time);
-        units.push(unit);
+        units.push(element_unit(element, view, cursor));
     }
     units
+}
+
+/// The apply of one isolated element.
+fn element_unit(element: &IsolatedElement<'_>, view: &ViewOptions, cursor: &JournalCursor) -> Unit {
+    let event = element.event;
+    Unit {
+        workspace: element.workspace.clone(),
+        element: Some(event.key.clone()),
+        services: services_of(&[event]),
+        cursor: Some(cursor.clone()),
+        fingerprint: event.kind.name(),
+        sequences: vec![event.sequence],
+        causes: vec![Cause::new(&event.kind.name(), &event.key).at(event.time)],
+        subject: match view.granularity {
+            Granularity::Service => event.instance.service(),
+            Granularity::Instance => event.instance.identity(),
+        },
+        ..Unit::default()
+    }
 }
 
 /// The journal no longer has this workspace's element, so the workspace's name stands in for its key.

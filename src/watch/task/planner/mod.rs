@@ -3,6 +3,7 @@
 mod additions;
 pub mod after;
 mod destroy_all;
+pub mod drift;
 pub mod elements;
 mod filtered;
 pub mod journal_cursor;
@@ -14,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+use self::drift::DriftTargets;
 use self::snapshot::{ConditionSnapshot, PersistedState, ServicesSnapshot};
 use self::unit::{Action, Gate, Stops, Unit};
 use crate::events::journal::ReachedPosition;
@@ -61,6 +63,7 @@ pub struct Planner {
     last_done: u64,
     /// Whether `task destroy -all` has emptied the shared state.
     has_destroyed_module: bool,
+    pub drift_targets: DriftTargets,
 }
 
 struct ModuleInput {
@@ -157,6 +160,9 @@ impl Planner {
     }
 
     pub fn record_start(&mut self, unit: &Unit) {
+        if !matches!(unit.action, Action::Correct | Action::SaveCursor) {
+            self.drift_targets.remove(&unit.workspace);
+        }
         self.persisted.workspaces.insert(unit.workspace.clone());
         if unit.is_shared() && unit.action == Action::Apply {
             // If the run fails, the state may hold a part of the old input and a part of the new.
@@ -165,10 +171,17 @@ impl Planner {
         }
     }
 
-    pub fn record_success(&mut self, unit: &Unit) {
+    pub fn record_success(&mut self, task: &Task, unit: &Unit) {
+        if unit.action == Action::Apply && task.drift.is_some() {
+            self.drift_targets.insert(unit);
+        }
         match unit.action {
             Action::SaveCursor => {
                 self.persisted.cursor.clone_from(&unit.cursor);
+                return;
+            }
+            Action::Correct => {
+                self.drift_targets.withdraw_correction(&unit.workspace);
                 return;
             }
             Action::DestroyModule => self.has_destroyed_module = true,
@@ -214,8 +227,12 @@ impl Planner {
             },
         };
         if facts.control.is_destroying_all {
+            self.drift_targets.clear();
             self.destroy_all(task, snapshot, &mut agenda);
             return agenda;
+        }
+        if agenda.hold_for_min_instances().is_none() {
+            self.drift_targets.add_corrections(&mut agenda.units, self.persisted.cursor.as_ref());
         }
         for unit in &mut agenda.units {
             if unit.action == Action::SaveCursor {

@@ -45,6 +45,8 @@ pub enum Action {
     Apply,
     /// Gives the shared state its new instances, and takes none away. It is applied only if it destroys nothing.
     ApplyAdditions,
+    /// Applies the same input again, to undo what was changed outside Terraform.
+    Correct,
     /// Destroys an element's resources, and deletes its state.
     Destroy,
     /// Destroys the resources in the shared state, and leaves the cursor there.
