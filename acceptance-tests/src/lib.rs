@@ -10,6 +10,7 @@ pub mod history;
 pub mod nomad;
 pub mod pki;
 pub mod process;
+pub mod receiver;
 pub mod relay;
 pub mod simulator;
 pub mod tools;

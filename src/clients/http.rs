@@ -111,7 +111,7 @@ fn is_supported(url: &Url) -> bool {
     matches!(url.scheme(), "http" | "https") && !has_credentials
 }
 
-fn is_loopback(host: &str) -> bool {
+pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host == "[::1]" || host.starts_with("127.")
 }
 

@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::config::Task;
 use super::error::Error;
 use super::feed::Feed;
+use super::notify::Courier;
 use super::report::TaskStats;
 use super::safekeeping::{Keeper, RunLogIndexes};
 use super::sharing::mailbox::{self, Letter, Recipient};
@@ -31,7 +32,8 @@ pub struct Context {
     /// What other watchers know this one by.
     pub watcher_name: String,
     pub store: Store,
-    pub history: HistoryWriter,
+    pub history: Arc<HistoryWriter>,
+    pub courier: Arc<Courier>,
     pub vault: Option<Arc<Vault>>,
     pub catalog: Arc<Catalog>,
     /// `None` with `-inspect`, which takes no locks.
@@ -98,7 +100,14 @@ impl Context {
     }
 
     pub fn new_publisher(&self, task: &Arc<Task>, stats: &Arc<TaskStats>) -> Publisher {
-        Publisher::new(task.clone(), self.store.clone(), stats.clone())
+        Publisher::new(
+            task.clone(),
+            self.store.clone(),
+            stats.clone(),
+            self.history.clone(),
+            self.courier.clone(),
+            self.watcher_name.clone(),
+        )
     }
 
     pub async fn view_of(&self, handle: &TaskHandle) -> TaskView {

@@ -18,6 +18,7 @@
 //! | `store` | keeps locks, controls, ledgers and run logs in Consul |
 //! | `report` | keeps status, metrics and the history of runs |
 //! | `sharing` | lets every watcher show what a task's leader knows, and pass it commands |
+//! | `notify` | sends webhooks |
 //! | `api` | serves HTTP; its header describes the path of a `task` command |
 
 mod api;
@@ -25,6 +26,7 @@ pub mod config;
 mod context;
 mod error;
 mod feed;
+mod notify;
 mod registration;
 mod report;
 mod safekeeping;

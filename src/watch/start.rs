@@ -13,11 +13,13 @@ use super::config::{self, Config, ConfigPaths, Task};
 use super::context::{Context, TaskHandle};
 use super::error::Error;
 use super::feed::Feed;
+use super::notify::Courier;
 use super::registration::WatcherService;
 use super::report::CommandRecord;
 use super::sharing::{HistoryWriter, mailbox};
 use super::store::{Control, Locks, Store, default_watcher_name};
 use super::supervisor::{Command, Supervisor, SupervisorHandle, TaskSet};
+use super::terraform::TemplateSources;
 use super::{api, safekeeping, task, terraform};
 use crate::clients::consul::Client;
 use crate::clients::settings::Settings;
@@ -50,6 +52,7 @@ pub async fn run(
 
     let mut server = None;
     if keeps_running {
+        context.courier.set_receivers(config.notifications.clone());
         server = Some(api::serve(&config.api, context.clone(), SupervisorHandle::new(command_sender)).await?);
     }
     let mut service = None;
@@ -178,15 +181,17 @@ fn new_store(config: &Config) -> Result<Store, Error> {
 fn new_context(config: &Config, signals: &Signals) -> Result<Context, Error> {
     let store = new_store(config)?;
     let catalog = Catalog::new(store.client.clone(), config.max_connections, Duration::MAX);
-    let vault = config.vault.as_ref().map(Vault::new).transpose()?;
+    let vault = config.vault.as_ref().map(Vault::new).transpose()?.map(Arc::new);
+    let template_sources = TemplateSources { consul: store.client.clone(), vault: vault.clone() };
     Ok(Context {
         keeps_running: false,
         watcher_name: config.id.clone().unwrap_or_else(default_watcher_name),
         run_log_indexes: Default::default(),
         catalog: Arc::new(catalog),
-        history: HistoryWriter::new(store.clone()),
+        history: Arc::new(HistoryWriter::new(store.clone())),
         store,
-        vault: vault.map(Arc::new),
+        vault,
+        courier: Courier::new(template_sources, Vec::new()),
         locks: None,
         slots: Arc::new(Semaphore::new(config.max_concurrent_tasks)),
         drift_check_slot: Semaphore::new(1),

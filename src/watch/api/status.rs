@@ -48,7 +48,11 @@ pub async fn ready(State(api): State<ApiState>) -> ApiResult {
 pub async fn metrics(State(api): State<ApiState>) -> impl IntoResponse {
     let handles = api.context.all_handles();
     let stats: Vec<_> = handles.iter().map(|handle| (handle.task.name.clone(), handle.stats.clone())).collect();
-    ([("content-type", METRICS_CONTENT_TYPE)], report::encode_metrics(&stats))
+    let watcher = report::WatcherMetrics {
+        has_refused_reload: api.context.status.lock().reload_error.is_some(),
+        undelivered_messages: api.context.courier.queue_lengths(),
+    };
+    ([("content-type", METRICS_CONTENT_TYPE)], report::encode_metrics(&stats, &watcher))
 }
 
 pub async fn overall(reader: Reader, State(api): State<ApiState>) -> Json<Value> {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::block::Block;
-use super::provider::Providers;
 use crate::clients::http::Transport;
 use crate::clients::settings::{self, Settings};
 use crate::clients::{consul, vault};
@@ -59,8 +58,7 @@ fn read_basic_auth(mut block: Block) -> Option<String> {
 
 /// Returns `None` if there is no Vault to reach. A Vault that only the environment names is used only if one of
 /// `providers` reads a secret.
-pub fn read_vault(mut block: Block, providers: &Providers) -> Option<vault::Connection> {
-    let is_needed = providers.values().any(|provider| provider.uses_vault);
+pub fn read_vault(mut block: Block, is_needed: bool) -> Option<vault::Connection> {
     let has_settings = !block.items.is_empty();
 
     let mut configured = read_tls(block.merged_block("tls"));

@@ -18,6 +18,7 @@ mod event_conditions;
 pub mod kubernetes;
 mod legacy_services;
 mod logging;
+mod notification;
 mod provider;
 mod registration;
 mod services;
@@ -40,6 +41,7 @@ pub use credentials::{HIDDEN, without_credentials};
 pub use drift::{DriftAction, DriftSettings};
 pub use driver::{Backend, Driver};
 pub use logging::Syslog;
+pub use notification::{MessageFormat, Notification, Topic, parse_signing_key, parse_webhook_url};
 pub use provider::Provider;
 pub use registration::Registration;
 pub use services::{ServicesSettings, WrittenAs};
@@ -77,6 +79,7 @@ pub struct Config {
     pub kv_path: String,
     pub driver: Arc<Driver>,
     pub tasks: Vec<Task>,
+    pub notifications: Vec<Notification>,
     /// Messages about settings that are accepted, but may not do what their author expects.
     pub warnings: Vec<String>,
     /// Kept so that a task that is created through the API inherits the same settings as one in a file.
@@ -149,6 +152,9 @@ fn read_config(mut root: Block) -> Config {
     };
     let tasks = read_tasks(&mut root, &inherited);
 
+    let task_names: Vec<_> = tasks.iter().map(|task| task.name.as_str()).collect();
+    let notifications = notification::read_all(&mut root, &task_names);
+
     let uses_vault = inherited.providers.values().any(|provider| provider.uses_vault);
     if uses_vault && inherited.driver.persist_log {
         root.warn(
@@ -156,6 +162,7 @@ fn read_config(mut root: Block) -> Config {
         );
     }
 
+    let needs_vault = uses_vault || notifications.iter().any(Notification::uses_vault);
     let id = root.text("id");
     let config = Config {
         registration: registration::read(&mut consul_block, id.clone()),
@@ -170,11 +177,12 @@ fn read_config(mut root: Block) -> Config {
         consul: connections::read_consul(&mut consul_block),
         journal: connections::read_journal(root.merged_block("journal")),
         transport: connections::read_transport(consul_block.merged_block("transport")),
-        vault: connections::read_vault(root.merged_block("vault"), &inherited.providers),
+        vault: connections::read_vault(root.merged_block("vault"), needs_vault),
         max_connections: consul_block.number("max_connections").unwrap_or(consul::DEFAULT_MAX_CONNECTIONS),
         kv_path: kv_path.trim_end_matches('/').into(),
         driver: inherited.driver.clone(),
         tasks,
+        notifications,
         warnings: Vec::new(),
         inherited,
     };

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::summary::{Phase, Summary};
@@ -94,12 +94,21 @@ const GAUGES: &[GaugeDefinition] = &[
     },
 ];
 
+/// What concerns a watcher as a whole.
+pub struct WatcherMetrics {
+    pub has_refused_reload: bool,
+    /// How many messages wait for each notification.
+    pub undelivered_messages: Vec<(String, usize)>,
+}
+
 /// `tasks` holds each task's name and statistics.
-pub fn encode_metrics(tasks: &[(String, Arc<TaskStats>)]) -> String {
+pub fn encode_metrics(tasks: &[(String, Arc<TaskStats>)], watcher: &WatcherMetrics) -> String {
     let runs = Family::<Labels, Counter>::default();
     let events = Family::<Labels, Counter>::default();
     let last_duration = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-    let mut registry = Registry::with_prefix("sluice_task");
+    let mut root = Registry::with_prefix("sluice");
+    register_watcher_metrics(root.sub_registry_with_prefix("watcher"), watcher);
+    let registry = root.sub_registry_with_prefix("task");
     registry.register("runs", "Runs, by result", runs.clone());
     registry.register("events", "Changes journaled by this watcher", events.clone());
     registry.register("last_duration_seconds", "How long the last run took", last_duration.clone());
@@ -133,6 +142,18 @@ pub fn encode_metrics(tasks: &[(String, Arc<TaskStats>)]) -> String {
 
     let mut text = String::new();
     // Writing to a string cannot fail.
-    _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+    _ = prometheus_client::encoding::text::encode(&mut text, &root);
     text
+}
+
+fn register_watcher_metrics(registry: &mut Registry, watcher: &WatcherMetrics) {
+    let refused = ConstGauge::new(i64::from(watcher.has_refused_reload));
+    registry.register("reload_failed", "1 if the last reload was refused", refused);
+    let undelivered = Family::<Labels, Gauge>::default();
+    for (name, count) in &watcher.undelivered_messages {
+        // The library writes a label as it is.
+        let label = name.replace(['"', '\\', '\n'], "_");
+        undelivered.get_or_create(&vec![("notification", label)]).set(*count as i64);
+    }
+    registry.register("undelivered_messages", "Messages that wait for a notification's receiver", undelivered);
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::activity::Activity;
 use super::drift::Drift;
 use super::handover::Handover;
 use super::safety::Hold;
@@ -35,24 +36,6 @@ pub enum Phase {
     Paused,
 }
 
-/// A state of the task that is being run, has failed, or has stopped at a plan.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Activity {
-    /// `None` for the shared state.
-    pub element: Option<String>,
-    /// The error, or why approval is needed.
-    pub reason: Option<String>,
-    /// The id of the plan.
-    pub plan: Option<String>,
-    /// The id of the run whose log is the plan's text.
-    pub run: Option<String>,
-    /// For a failure of the shared state, the elements that its error names.
-    pub blamed_keys: BTreeSet<String>,
-    /// In Unix seconds: when the run began, when the failed one is tried again, or since when the plan has waited.
-    pub time: Option<u64>,
-}
-
 /// The leader shares this through Consul, so a new field needs a default, and must hold no secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -75,6 +58,13 @@ pub struct Summary {
     pub handover: Option<Handover>,
     /// Whether `task destroy -all` has nothing left to destroy.
     pub has_destroyed_all: bool,
+    /// The keys of the isolated elements whose work is not finished, and `""` for the shared state. It is `None` unless
+    /// this watcher leads and knows what there is to do.
+    #[serde(skip)]
+    pub unfinished: Option<BTreeSet<String>>,
+    /// Whether some of that work has yet to be tried for the first time.
+    #[serde(skip)]
+    pub has_untried_work: bool,
     /// Whether the lists were cut short to fit into Consul.
     pub is_shortened: bool,
     /// Why the task is blocked.

@@ -1,24 +1,30 @@
-//! Keeps a task's [`SharedStatus`] up to date while this watcher leads the task.
+//! Keeps a task's [`SharedStatus`] up to date while this watcher leads the task, and sends the task's notifications.
 //!
 //! A watcher's *term* begins when it has the lock and has read the document. It ends when another watcher has the lock
-//! or has written the document. So it outlasts a pause of the task, and an outage of Consul.
+//! or has written the document. So it outlasts a pause of the task, and an outage of Consul. A task that is
+//! blocked on every watcher has no leader, so then the first watcher to write the document has the term.
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use super::shared_history::HistoryWriter;
 use super::shared_status::SharedStatus;
-use crate::watch::config::Task;
+use crate::watch::config::{Task, Topic};
 use crate::watch::error::Error;
-use crate::watch::report::{Run, Summary, TaskStats};
+use crate::watch::notify::{Announcer, Courier, Delivery, Message};
+use crate::watch::report::{Phase, Run, Summary, TaskStats};
 use crate::watch::store::Store;
 
 /// A burst of changes is written in one go, this long after its first change.
 const PUBLISH_DELAY: Duration = Duration::from_millis(250);
-const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// How often to try again while Consul fails, or while a message may become due.
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// A message that says that Consul is away must not wait for Consul.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a command, or the end of a task, waits for the document to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -26,6 +32,9 @@ pub struct Publisher {
     task: Arc<Task>,
     store: Store,
     stats: Arc<TaskStats>,
+    history: Arc<HistoryWriter>,
+    courier: Arc<Courier>,
+    watcher_name: String,
     term: Mutex<Option<Term>>,
 }
 
@@ -33,15 +42,26 @@ struct Term {
     /// The document as Consul has it.
     stored: SharedStatus,
     index: u64,
+    announcer: Announcer,
+    /// Messages that are sent once it is clear that the term has not ended.
+    new_deliveries: Vec<Delivery>,
 }
 
 impl Publisher {
-    pub fn new(task: Arc<Task>, store: Store, stats: Arc<TaskStats>) -> Self {
-        Self { task, store, stats, term: Mutex::default() }
+    pub fn new(
+        task: Arc<Task>,
+        store: Store,
+        stats: Arc<TaskStats>,
+        history: Arc<HistoryWriter>,
+        courier: Arc<Courier>,
+        watcher_name: String,
+    ) -> Self {
+        Self { task, store, stats, history, courier, watcher_name, term: Mutex::default() }
     }
 
     pub async fn keep_publishing(&self) -> Infallible {
         let mut summaries = self.stats.summary.subscribe();
+        let mut finished_deliveries = self.courier.finished.subscribe();
         let mut logged_problem = None;
         loop {
             let problem = self.publish().await.err().map(|error| error.to_string());
@@ -52,12 +72,14 @@ impl Publisher {
             {
                 tracing::warn!(task = self.task.name, "other watchers may show an old status: {problem}; trying again");
             }
-            if problem.is_some() {
-                sleep(RETRY_DELAY).await;
-            } else {
-                _ = summaries.changed().await;
-                sleep(PUBLISH_DELAY).await;
+            let must_poll =
+                problem.is_some() || self.term.lock().await.as_ref().is_some_and(|term| term.announcer.is_waiting());
+            tokio::select! {
+                _ = summaries.changed() => {}
+                _ = finished_deliveries.changed() => {}
+                () = sleep(POLL_INTERVAL), if must_poll => {}
             }
+            sleep(PUBLISH_DELAY).await;
             logged_problem = problem;
         }
     }
@@ -72,26 +94,64 @@ impl Publisher {
         loop {
             let summary = self.stats.summary.borrow().clone();
             if summary.lock_holder.is_some() {
-                *current_term = None;
+                self.end_term(current_term.take());
                 return Ok(());
             }
             let term = match &mut *current_term {
                 Some(term) => term,
-                None if summary.holds_lock => current_term.insert(self.begin_term().await?),
+                None if self.may_begin_term(&summary).await? => current_term.insert(self.begin_term().await?),
                 None => return Ok(()),
             };
-            if self.write(term, summary).await? {
-                return Ok(());
+            self.announce(term, &summary);
+            let is_still_ours = self.write(term, summary).await;
+            if matches!(is_still_ours, Ok(false)) {
+                self.end_term(current_term.take());
+                continue;
             }
-            *current_term = None;
+            self.courier.enqueue(std::mem::take(&mut term.new_deliveries));
+            return is_still_ours.map(drop);
         }
+    }
+
+    async fn may_begin_term(&self, summary: &Summary) -> Result<bool, Error> {
+        if summary.holds_lock {
+            return Ok(true);
+        }
+        let has_news = summary.phase == Phase::Blocked && self.courier.has_receivers();
+        Ok(has_news && !self.store.has_leader(&self.task.storage_name).await?)
     }
 
     async fn begin_term(&self) -> Result<Term, Error> {
         let document = self.store.shared_status(&self.task.storage_name).await?;
         let stored = document.value.unwrap_or_default();
         self.stats.adopt_runs(stored.runs.clone());
-        Ok(Term { stored, index: document.index })
+        Ok(Term {
+            announcer: Announcer::new(stored.announced.clone()),
+            new_deliveries: if self.courier.has_receivers() { stored.undelivered.clone() } else { Vec::new() },
+            stored,
+            index: document.index,
+        })
+    }
+
+    fn end_term(&self, term: Option<Term>) {
+        let Some(term) = term else { return };
+        self.courier.withdraw(&term.stored.undelivered);
+        if term.new_deliveries.is_empty() && term.announcer.owes_recovery(&term.stored.announced) {
+            self.courier.enqueue(self.deliveries(Topic::Recovery, &Summary::default()));
+        }
+    }
+
+    fn announce(&self, term: &mut Term, summary: &Summary) {
+        if !self.courier.has_receivers() {
+            return;
+        }
+        for topic in term.announcer.update(summary, Instant::now()) {
+            term.new_deliveries.extend(self.deliveries(topic, summary));
+        }
+    }
+
+    fn deliveries(&self, topic: Topic, summary: &Summary) -> Vec<Delivery> {
+        self.courier.deliveries_of(&Message::about_task(topic, &self.task.name, summary, &self.watcher_name))
     }
 
     /// Returns false if someone else has written the document.
@@ -102,11 +162,17 @@ impl Publisher {
         }
         status.runs =
             self.stats.totals.lock().runs.iter().filter(|run| !run.is_problem).map(Run::for_sharing).collect();
+        status.announced = term.announcer.announced.clone();
+        status.undelivered = [self.courier.undelivered_about(&self.task.name), term.new_deliveries.clone()].concat();
         if status == term.stored {
             return Ok(true);
         }
+
+        // The status names runs, and a standby must be able to look them up.
+        self.history.flush().await;
         let key = self.store.status_key(&self.task.storage_name);
-        let Some(index) = self.store.swap(&key, status.to_bytes(), term.index).await? else { return Ok(false) };
+        let swap = timeout(WRITE_TIMEOUT, self.store.swap(&key, status.to_bytes(), term.index)).await;
+        let Some(index) = swap.map_err(|_| Error::Refused("Consul does not answer".into()))?? else { return Ok(false) };
         term.stored = status;
         term.index = index;
         Ok(true)

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::watch::error::{Error, without_terraforms_words};
+use crate::watch::notify::{Announced, Delivery};
 use crate::watch::report::{Run, Summary};
 use crate::watch::store::{Document, MAX_PACKED_BYTES, Store, pack};
 
@@ -12,6 +13,10 @@ pub struct SharedStatus {
     pub summary: Summary,
     /// The runs that the task's `status` goes by, the latest first.
     pub runs: Vec<Run>,
+    /// What the receivers of notifications have been told, so that the next leader does not tell them again.
+    pub announced: Announced,
+    /// The messages that the next leader must deliver if this one does not.
+    pub undelivered: Vec<Delivery>,
 }
 
 impl SharedStatus {
@@ -23,6 +28,8 @@ impl SharedStatus {
         for drift in summary.handover.iter_mut().flat_map(|handover| handover.drift.values_mut()) {
             drift.error = drift.error.as_deref().map(without_terraforms_words);
         }
+        summary.unfinished = None;
+        summary.has_untried_work = false;
         // A new leader must not erase the handover before it has read it.
         if summary.handover.is_none() {
             summary.handover = self.summary.handover.take();
@@ -43,6 +50,10 @@ impl SharedStatus {
 
     fn shortened(&self, limit: usize) -> Self {
         let mut status = self.clone();
+        status.undelivered.truncate(limit);
+        for subjects in status.announced.values_mut() {
+            keep_first(subjects, limit);
+        }
         let summary = &mut status.summary;
         summary.is_shortened = true;
         for activities in [&mut summary.failed, &mut summary.awaiting_approval, &mut summary.rejected] {

@@ -96,6 +96,12 @@ impl Store {
         Ok(())
     }
 
+    /// Whether any watcher holds the task's lock.
+    pub async fn has_leader(&self, task: &str) -> Result<bool, Error> {
+        let lock = self.read_key(&self.lock_key(task)).await.map_err(Error::consul("read the task's lock"))?;
+        Ok(lock.is_some_and(|lock| lock.session.is_some()))
+    }
+
     /// Whether the task has ever run. The key of a task's lock stays in Consul after the lock is released.
     pub(super) async fn has_run(&self, task: &str) -> Result<bool, Error> {
         let lock = self.read_key(&self.lock_key(task)).await.map_err(Error::consul("read the task's lock"))?;

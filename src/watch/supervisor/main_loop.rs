@@ -14,6 +14,7 @@ use super::{changes, reload, states};
 use crate::watch::config::{Config, ConfigPaths};
 use crate::watch::context::Context;
 use crate::watch::error::Error;
+use crate::watch::notify;
 use crate::watch::store::{Control, Controls};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -123,6 +124,8 @@ impl Supervisor {
     async fn reload(&mut self) {
         match reload::load_new_config(&self.files, &self.config).await {
             Ok(config) => {
+                self.context.courier.set_receivers(config.notifications.clone());
+                tokio::spawn(notify::forget_refused_reload(self.context.store.clone()));
                 self.config = config;
                 self.has_new_config = true;
                 tracing::info!("the configuration is reloaded");
@@ -131,6 +134,8 @@ impl Supervisor {
             Err(error) => {
                 tracing::error!("the configuration is not reloaded, and nothing has changed: {error}");
                 self.context.status.lock().reload_error = Some(error.to_string());
+                let Context { store, courier, watcher_name, .. } = self.context.as_ref();
+                tokio::spawn(notify::announce_refused_reload(store.clone(), courier.clone(), watcher_name.clone()));
             }
         }
     }

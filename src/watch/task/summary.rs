@@ -90,6 +90,7 @@ fn most_urgent_wait(leader: &Leader) -> report::Phase {
 fn describe_agenda(summary: &mut Summary, leader: &Leader) {
     let agenda = &leader.agenda;
     summary.holds_lock = true;
+    summary.has_untried_work = leader.has_untried_work();
     summary.handover = leader.handover().cloned();
     summary.has_destroyed_all = agenda.is_destroying_all && agenda.units.is_empty() && !is_running(leader);
     summary.holding.clone_from(&agenda.holds);
@@ -97,6 +98,11 @@ fn describe_agenda(summary: &mut Summary, leader: &Leader) {
     summary.oldest_unhandled = times_of_unhandled_entries(leader).into_iter().min();
     if let Some(planner) = &leader.planner {
         summary.view_start = planner.view_start();
+        // That hold hides the units.
+        if agenda.hold_for_min_instances().is_none() {
+            summary.unfinished =
+                Some(agenda.units.iter().map(|unit| unit.element.clone().unwrap_or_default()).collect());
+        }
     }
     if let Some(unit) = agenda.units.first()
         && unit.is_shared()

@@ -131,36 +131,53 @@ pub struct TemplateSources {
 }
 
 impl TemplateSources {
-    /// Renders the setting's text. Each time that the template needs a value that is not in `fetched`, this fetches the
-    /// value and renders the text again.
+    /// Renders one text by itself. The error continues a sentence that starts with `setting`.
+    pub async fn fill(&self, setting: &str, text: &str) -> Result<String, String> {
+        self.render(None, setting, text, &mut FetchedValues::new()).await
+    }
+
     async fn fill_template(
         &self,
         task: &Task,
         setting: &ProviderSetting<'_>,
         fetched: &mut FetchedValues,
     ) -> Result<String, Error> {
-        let template_error =
-            |problem| Error::Template { provider: setting.provider.into(), setting: setting.name.into(), problem };
+        let rendered = self.render(Some(&task.name), setting.name, setting.text, fetched).await;
+        rendered.map_err(|problem| Error::Template {
+            provider: setting.provider.into(),
+            setting: setting.name.into(),
+            problem,
+        })
+    }
+
+    /// Each time that the template needs a value that is not in `fetched`, this fetches the value and renders the text
+    /// again.
+    async fn render(
+        &self,
+        task: Option<&str>,
+        setting: &str,
+        text: &str,
+        fetched: &mut FetchedValues,
+    ) -> Result<String, String> {
         for _ in 0..=MAX_VALUES_PER_TEMPLATE {
-            let source = match template::render(setting.text, fetched) {
+            let source = match template::render(text, fetched) {
                 Ok(text) if text.contains('\0') => {
-                    return Err(template_error("gives a NUL byte, which no variable can hold".into()));
+                    return Err("gives a NUL byte, which no variable can hold".into());
                 }
                 Ok(text) => return Ok(text),
-                Err(RenderError::Failed(problem)) => return Err(template_error(problem)),
+                Err(RenderError::Failed(problem)) => return Err(problem),
                 Err(RenderError::NeedsValue(source)) => source,
             };
-            let value =
-                self.fetch(&source).await.map_err(|error| template_error(format!("cannot be filled: {error}")))?;
+            let value = self.fetch(&source).await.map_err(|error| format!("cannot be filled: {error}"))?;
             if let ValueSource::Variable(name) = &source
                 && value.is_null()
-                && !setting.text.contains("envOrDefault")
+                && !text.contains("envOrDefault")
             {
-                tracing::warn!(task = task.name, "{} names the variable {name}, which is not set", setting.name);
+                tracing::warn!(task, "{setting} names the variable {name}, which is not set");
             }
             fetched.insert(source, value);
         }
-        Err(template_error(format!("reads more than {MAX_VALUES_PER_TEMPLATE} values")))
+        Err(format!("reads more than {MAX_VALUES_PER_TEMPLATE} values"))
     }
 
     /// Returns null for an environment variable or a key that does not exist.

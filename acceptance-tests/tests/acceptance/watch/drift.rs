@@ -2,6 +2,7 @@
 
 use acceptance_tests::consul::Consul;
 use acceptance_tests::process::eventually;
+use acceptance_tests::receiver::Receiver;
 use acceptance_tests::tools::tool;
 use acceptance_tests::watcher::Watcher;
 use acceptance_tests::workspace::Workspace;
@@ -51,10 +52,12 @@ fn await_checks(watcher: &Watcher, task: &str, count: usize) {
 #[test]
 fn report_shows_drift_on_every_watcher_and_changes_nothing() {
     let consul = Consul::start();
+    let receiver = Receiver::start();
+    let files = format!("notification \"all\" {{ url = {:?} }}\n{}", receiver.url, task("now", "", REPORT));
     consul.register("web", "a");
-    let (here, one) = watching_files(&consul, &task("now", "", REPORT), "");
+    let (here, one) = watching_files(&consul, &files, "");
     await_file(&here, "now", "a");
-    let (there, two) = watching_files(&consul, &task("now", "", REPORT), "");
+    let (there, two) = watching_files(&consul, &files, "");
     two.await_phase("now", "standby");
     await_checks(&one, "now", 1);
     assert_eq!(one.status("now")["drift"], json!([]));
@@ -66,6 +69,8 @@ fn report_shows_drift_on_every_watcher_and_changes_nothing() {
     await_checks(&one, "now", 2);
     assert_eq!(here.read("sync-tasks/now/files/a"), "by hand");
     assert_eq!(one.json("/v1/tasks/now/runs")["runs"].as_array().unwrap().len(), 2, "the same drift is recorded once");
+
+    assert!(receiver.await_types("/", &["drift"])[0].body.contains("local_file.element"));
 
     here.write("sync-tasks/now/files/a", "as applied");
     eventually("it is gone", || two.status("now")["drift"] == json!([]));

@@ -158,7 +158,13 @@ fn inspect_works_beside_a_running_apply_and_writes_nothing() {
     begin_blocked_apply(&consul, &workspace);
     let writes =
         || consul.requests().iter().filter(|line| line.starts_with("PUT") && !line.contains("/renew/")).count();
-    let writes_before = writes();
+    // The watcher itself writes its status shortly after a run has begun.
+    let mut writes_before = 0;
+    eventually("the watcher has stopped writing", || {
+        writes_before = writes();
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        writes() == writes_before
+    });
     workspace.start_watch(&["-inspect"]).wait().succeeds().says("will be created");
     assert_eq!(writes(), writes_before);
     switch(&workspace, "came", "block", false);

@@ -15,6 +15,7 @@ pub mod kept_state;
 pub mod key_events;
 pub mod leaks;
 pub mod locks;
+pub mod notifications;
 pub mod reload;
 pub mod restores;
 pub mod rig;

@@ -98,7 +98,8 @@ fn each_run_leaves_a_record_of_why_it_ran_and_what_it_did() {
     let watcher = workspace.watch();
     watcher.await_successes("now", 1);
     let run = &watcher.json("/v1/tasks/now/runs")["runs"][1];
-    assert_eq!(run["causes"], json!([{ "type": "deregister", "key": "a.n1.dc1" }]));
+    let time = run["causes"][0]["time"].as_u64().unwrap();
+    assert_eq!(run["causes"], json!([{ "type": "deregister", "key": "a.n1.dc1", "time": time }]));
     assert!(
         run["changes"]["destroyed"]
             .as_array()

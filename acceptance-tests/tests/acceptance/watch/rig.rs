@@ -119,3 +119,12 @@ pub fn started_without_gate(consul: &Consul, configuration: &str) -> (Workspace,
     let watcher = workspace.watch();
     (workspace, watcher)
 }
+
+/// The watchers `one`, which leads, and `two`.
+pub fn two_watchers(consul: &Consul, tasks: &str, name: &str) -> [(Workspace, Watcher); 2] {
+    let one = started(consul, &format!("id = \"one\"\n{tasks}"), &[]);
+    eventually("the first leads", || one.1.metric("lock_held", name, "") == 1);
+    let two = started(consul, &format!("id = \"two\"\n{tasks}"), &[]);
+    two.1.await_phase(name, "standby");
+    [one, two]
+}

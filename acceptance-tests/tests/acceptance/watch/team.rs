@@ -15,15 +15,6 @@ use crate::watch::rig::*;
 const ALWAYS: &str = "approval = \"always\"";
 const ISOLATED: &str = "isolation = \"element\"";
 
-/// The watchers `one`, which leads, and `two`.
-fn two_watchers(consul: &Consul, tasks: &str, name: &str) -> [(Workspace, Watcher); 2] {
-    let one = started(consul, &format!("id = \"one\"\n{tasks}"), &[]);
-    eventually("the first leads", || one.1.metric("lock_held", name, "") == 1);
-    let two = started(consul, &format!("id = \"two\"\n{tasks}"), &[]);
-    two.1.await_phase(name, "standby");
-    [one, two]
-}
-
 /// What a watcher says of a task, without what it says of itself and what changes with each second.
 fn view(watcher: &Watcher, task: &str) -> Value {
     let mut status = watcher.json(&format!("/v1/status/tasks/{task}?include=events"))[task].take();

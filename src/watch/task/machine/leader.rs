@@ -93,6 +93,15 @@ impl Leader {
         self.has_read_handover.then_some(&self.handover)
     }
 
+    /// Whether a unit that could run has not had a first result yet.
+    pub fn has_untried_work(&self) -> bool {
+        let mut subjects = BTreeSet::new();
+        let mut first_of_each_subject = self.agenda.units.iter().filter(|unit| subjects.insert(&unit.subject));
+        first_of_each_subject.any(|unit| {
+            matches!(self.attempts.get(&unit.workspace), None | Some(Attempt::Running { earlier_failures: 0, .. }))
+        })
+    }
+
     /// By workspace, the units of the agenda that have an attempt.
     pub fn attempted_units(&self) -> BTreeMap<&String, &Unit> {
         let units = self.agenda.units.iter().filter(|unit| self.attempts.contains_key(&unit.workspace));
