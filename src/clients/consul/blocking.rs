@@ -59,7 +59,8 @@ impl Answer {
 impl Client {
     /// Answers when the subject's index is above `index`, or after about `wait`. With index 0 it answers at once.
     ///
-    /// A load balancer drops a connection that has been idle for some time. Such a query is answered as things are now.
+    /// A load balancer drops a connection that has been idle for some time. A restore of a snapshot ends a query
+    /// early, with the answer from before the restore. In both cases the query is answered as things are now.
     pub async fn await_change(
         &self,
         scope: &Scope,
@@ -70,7 +71,10 @@ impl Client {
         let sent_at = Instant::now();
         let result = self.send_blocking_query(scope, subject, index, wait).await;
         let is_dropped = matches!(result, Err(Error::NoAnswer(_) | Error::Answered { status: 502 | 504, .. }));
-        if is_dropped && (MIN_IDLE_TIMEOUT..wait).contains(&sent_at.elapsed()) {
+        let was_dropped_while_idle = is_dropped && (MIN_IDLE_TIMEOUT..wait).contains(&sent_at.elapsed());
+        let was_ended_by_restore =
+            sent_at.elapsed() < wait && result.as_ref().is_ok_and(|answer| answer.index() == index);
+        if was_dropped_while_idle || was_ended_by_restore {
             return self.send_blocking_query(scope, subject, 0, Duration::ZERO).await;
         }
         result
