@@ -5,6 +5,7 @@
 //! A failure here panics, because every caller is a test.
 
 pub mod backend;
+pub mod browser;
 pub mod consul;
 pub mod history;
 pub mod nomad;

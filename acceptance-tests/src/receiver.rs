@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{Html, IntoResponse, Response};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -22,6 +23,8 @@ pub enum Answer {
     Accept,
     Unavailable,
     Never,
+    /// For a browser, which stays where it is if it gets no content.
+    EmptyPage,
 }
 
 #[derive(Default)]
@@ -83,18 +86,19 @@ impl Received {
     }
 }
 
-async fn receive(State(inbox): State<Arc<Mutex<Inbox>>>, uri: Uri, headers: HeaderMap, body: String) -> StatusCode {
+async fn receive(State(inbox): State<Arc<Mutex<Inbox>>>, uri: Uri, headers: HeaderMap, body: String) -> Response {
     let request = Received { path: uri.path().into(), headers, body };
     let answer = inbox.lock().answer;
     match answer {
         Answer::Accept => {
             inbox.lock().accepted.push(request);
-            StatusCode::NO_CONTENT
+            StatusCode::NO_CONTENT.into_response()
         }
         Answer::Unavailable => {
             inbox.lock().unaccepted.push(request);
-            StatusCode::SERVICE_UNAVAILABLE
+            StatusCode::SERVICE_UNAVAILABLE.into_response()
         }
+        Answer::EmptyPage => Html("<p>").into_response(),
         Answer::Never => {
             inbox.lock().unaccepted.push(request);
             std::future::pending().await

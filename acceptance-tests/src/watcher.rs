@@ -46,6 +46,14 @@ impl Workspace {
         Watcher::of(self.start_watch(&[]))
     }
 
+    /// Starts `task ui`, and returns it with its link.
+    pub fn start_page(&self) -> (Process, String) {
+        let process = Process::start(self.command(&sluice()).args(["task", "ui"]));
+        eventually("the link is printed", || process.output().contains("#token="));
+        let link = process.output().split_whitespace().find(|word| word.starts_with("http://")).unwrap().to_string();
+        (process, link)
+    }
+
     /// A `task` command, which asks no question.
     pub fn task(&self, arguments: &[&str]) -> Finished {
         self.sluice(&[&["task"], arguments, &["-auto-approve"]].concat())

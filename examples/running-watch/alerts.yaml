@@ -11,6 +11,20 @@ groups:
         expr: sum by (task) (increase(sluice_task_runs_total{result="failure"}[15m])) > 2
       - alert: SluiceAwaitingApproval
         expr: max by (task) (sluice_task_awaiting_approval) > 0
+      - alert: SluicePlanRejected
+        expr: max by (task) (sluice_task_rejected) > 0
+        for: 1h
+      - alert: SluiceDrift
+        expr: max by (task) (sluice_task_drifted_resources) > 0
+        for: 10m
+      - alert: SluiceDriftCheckFailing
+        expr: max by (task) (sluice_task_failed_drift_checks) > 0
+        for: 2h
+      - alert: SluiceReloadRefused
+        expr: sluice_watcher_reload_failed > 0
+      - alert: SluiceNotificationUndelivered
+        expr: max by (notification) (sluice_watcher_undelivered_messages) > 0
+        for: 10m
       - alert: SluiceResourcesMayBeOrphaned
         expr: max by (task) (sluice_task_uncertain) > 0
       - alert: SluiceTaskHeld

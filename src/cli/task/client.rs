@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use reqwest::{ClientBuilder, Method};
+use reqwest::{ClientBuilder, Method, StatusCode};
 use serde_json::Value;
 use sluice::watch::config::{self, Api, Config, ConfigPaths};
 use url::Url;
@@ -197,22 +197,9 @@ impl Client {
         run: Option<RunOption>,
         body: Option<&Value>,
     ) -> Outcome<Value> {
-        let mut url = self.base_url.clone();
-        url.path_segments_mut()
-            .map_err(|()| "-http-addr must be an http or https URL")?
-            .pop_if_empty()
-            .push("v1")
-            .extend(path);
-        let query = [("run", run.map(RunOption::as_str))];
+        let query = run.map(|run| format!("run={}", run.as_str()));
         let body = body.map(Value::to_string).unwrap_or_default();
-        let request = self.http.request(method, url).query(&query).body(body);
-
-        let response = request.send().await.map_err(|error| {
-            let cause = sluice::text::with_causes(&error.without_url());
-            Unreachable(format!("{} ({cause})", self.location))
-        })?;
-        let status = response.status();
-        let answer: Value = response.json().await.unwrap_or_default();
+        let (status, answer) = self.exchange(method, path, query.as_deref(), body).await?;
         if status.is_success() {
             return Ok(answer);
         }
@@ -220,5 +207,23 @@ impl Client {
             Some(message) => Err(message.into()),
             None => Err(format!("{} answered {status}", self.location).into()),
         }
+    }
+
+    /// Sends one request, and returns the answer whatever its status is.
+    pub async fn exchange(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: Option<&str>,
+        body: String,
+    ) -> Result<(StatusCode, Value), Unreachable> {
+        let mut url = self.base_url.clone();
+        url.path_segments_mut().expect("a URL with a host has a path").pop_if_empty().push("v1").extend(path);
+        url.set_query(query);
+        let response = self.http.request(method, url).body(body).send().await.map_err(|error| {
+            let cause = sluice::text::with_causes(&error.without_url());
+            Unreachable(format!("{} ({cause})", self.location))
+        })?;
+        Ok((response.status(), response.json().await.unwrap_or_default()))
     }
 }

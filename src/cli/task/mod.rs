@@ -3,7 +3,9 @@
 mod client;
 mod show;
 mod text;
+mod ui;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
@@ -45,6 +47,12 @@ enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Serve a page on this machine that shows the tasks, and print its link
+    Ui {
+        /// A loopback address; port 0 takes any that is free
+        #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:0")]
+        listen: SocketAddr,
     },
     /// Show a paused task's plan, and let it run again
     Enable { task: String },
@@ -145,6 +153,7 @@ pub async fn run(options: Options) -> Outcome {
                 overview.to_text(&client, task, detail).await?
             }
         }
+        Command::Ui { listen } => return ui::serve(client, *listen).await,
         Command::Enable { task } => enable(&client, &options, task).await?,
         Command::Disable { task } => {
             client.update_task(task, &json!({ "enabled": false }), None).await?;

@@ -1,5 +1,6 @@
 //! Measures Sluice beside its peers, in turn and on the same servers. `docs/performance.md` has the method. Linux only.
 
+mod burst;
 mod busy;
 mod catalog;
 mod files;
@@ -10,7 +11,7 @@ mod watch;
 use acceptance_tests::tools::{sluice, tool};
 use measure::{Bound, row};
 
-const BENCHMARKS: [(&str, fn()); 14] = [
+const BENCHMARKS: [(&str, fn()); 15] = [
     ("job-plan", job::plan),
     ("downtime", job::downtime),
     ("catalog-plan", catalog::plan),
@@ -19,6 +20,7 @@ const BENCHMARKS: [(&str, fn()); 14] = [
     ("watch-latency", watch::latency),
     ("watch-idle", watch::idle),
     ("watch-history", watch::history),
+    ("watch-burst", burst::beside_terraform_by_hand),
     ("busy", busy::thousand),
     ("busy-plain", busy::without_tls),
     ("busy-growth", busy::growth),

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use acceptance_tests::browser::Browser;
 use acceptance_tests::consul::Consul;
 use acceptance_tests::process::{cpu_seconds, eventually, memory_kib, sockets};
 use acceptance_tests::watcher::Watcher;
@@ -62,14 +63,7 @@ pub fn idle() {
 /// With `isolation = "element"`: from a registration until its run has succeeded, at first and after 5,000 others.
 pub fn history() {
     let consul = Consul::start();
-    let workspace = Workspace::empty().for_watching(&consul);
-    workspace.write(
-        "job/main.tf",
-        "variable \"services\" {}\nresource \"terraform_data\" \"job\" { for_each = var.services }",
-    );
-    let condition = "condition \"services\" {\n regexp = \"^svc-\"\n event = \"register\"\n }";
-    let task = format!("task {{\n name = \"jobs\"\n module = \"./job\"\n isolation = \"element\"\n {condition}\n}}");
-    workspace.write("cts.hcl", &format!("buffer_period {{ enabled = false }}\n{task}"));
+    let workspace = with_isolated_task(&consul);
     let seconds = |watcher: &Watcher, round: &str| {
         watcher.await_phase("jobs", "idle");
         median((0..11).map(|number| {
@@ -109,4 +103,35 @@ pub fn history() {
         later / first,
         Bound::AtMost(1.5),
     );
+    open_page(&workspace);
+}
+
+/// The task `jobs` makes one resource for each registration of `svc-…`, in a state of its own.
+pub fn with_isolated_task(consul: &Consul) -> Workspace {
+    let workspace = Workspace::empty().for_watching(consul);
+    workspace.write(
+        "job/main.tf",
+        "variable \"services\" {}\nresource \"terraform_data\" \"job\" { for_each = var.services }",
+    );
+    let condition = "condition \"services\" {\n regexp = \"^svc-\"\n event = \"register\"\n }";
+    let task = format!("task {{\n name = \"jobs\"\n module = \"./job\"\n isolation = \"element\"\n {condition}\n}}");
+    workspace.write("cts.hcl", &format!("buffer_period {{ enabled = false }}\n{task}"));
+    workspace
+}
+
+/// From a blank tab until the browser shows the first of the task's elements.
+fn open_page(workspace: &Workspace) {
+    let (_page, link) = workspace.start_page();
+    let browser = Browser::start();
+    browser.open(&link);
+    browser.await_text("jobs");
+    let origin = link.split('#').next().unwrap();
+    let seconds = median((0..5).map(|_| {
+        browser.open("about:blank");
+        let began = std::time::Instant::now();
+        browser.open(&format!("{origin}#/tasks/jobs/elements"));
+        browser.await_text("1 to 50 of 5022");
+        began.elapsed().as_secs_f64()
+    }));
+    row("s until the page shows a task of 5,000 elements", seconds, Bound::AtMost(1.0));
 }

@@ -1,5 +1,6 @@
 //! `watch`, against real Consul and Vault.
 
+pub mod alerts;
 pub mod api;
 pub mod approval;
 pub mod chaos;
@@ -16,6 +17,7 @@ pub mod key_events;
 pub mod leaks;
 pub mod locks;
 pub mod notifications;
+pub mod page;
 pub mod reload;
 pub mod restores;
 pub mod rig;
