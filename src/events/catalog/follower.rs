@@ -158,7 +158,8 @@ impl Follower {
 
 impl Shared {
     fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.stop.clone().run_until_cancelled_owned(work));
+        // Without the box, the Tokio task would have room for two copies of the future.
+        tokio::spawn(self.stop.clone().run_until_cancelled_owned(Box::pin(work)));
     }
 
     fn send_hint(&self, service: Arc<str>) {
@@ -292,7 +293,7 @@ impl Shared {
         polling: &mut PollingGuards,
     ) -> Result<Answer, Error> {
         // The requests are boxed to keep this future small, as there is one for every service.
-        if let Some(permit) = self.query_pool.try_acquire().await? {
+        if let Some(permit) = Box::pin(self.query_pool.try_acquire()).await? {
             *polling = PollingGuards::default();
             let wait = permit.wait.min(self.longest_wait);
             return Box::pin(permit.client.await_change(&self.scope, &query.subject, query.index, wait)).await;
