@@ -15,7 +15,7 @@ use super::feed::Feed;
 use super::notify::Courier;
 use super::report::TaskStats;
 use super::safekeeping::{Keeper, RunLogIndexes};
-use super::sharing::mailbox::{self, Letter, Recipient};
+use super::sharing::mailbox::{self, ForwardedCommand, Recipient};
 use super::sharing::{HistoryWriter, LeaderCommand, PlanIds, Publisher, TaskView};
 use super::store::{Control, Locks, Store};
 use super::terraform::TemplateSources;
@@ -139,14 +139,15 @@ impl Context {
 
 #[async_trait::async_trait]
 impl Recipient for Context {
-    fn is_meant(&self, letter: &Letter) -> bool {
-        let handle = self.handle_by_storage_name(&letter.task);
-        letter.leader == self.watcher_name && handle.is_some_and(|handle| handle.stats.summary.borrow().holds_lock)
+    fn is_addressee_of(&self, forwarded: &ForwardedCommand) -> bool {
+        let handle = self.handle_by_storage_name(&forwarded.task);
+        forwarded.leader == self.watcher_name && handle.is_some_and(|handle| handle.stats.summary.borrow().holds_lock)
     }
 
-    async fn carry_out(&self, letter: &Letter) -> Result<PlanIds, Error> {
-        let handle = self.handle_by_storage_name(&letter.task).ok_or_else(|| Error::NoSuchTask(letter.task.clone()))?;
-        handle.send_to_driver(letter.command.clone()).await
+    async fn carry_out(&self, forwarded: &ForwardedCommand) -> Result<PlanIds, Error> {
+        let handle =
+            self.handle_by_storage_name(&forwarded.task).ok_or_else(|| Error::NoSuchTask(forwarded.task.clone()))?;
+        handle.send_to_driver(forwarded.command.clone()).await
     }
 }
 

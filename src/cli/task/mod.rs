@@ -182,7 +182,7 @@ pub async fn run(options: Options) -> Outcome {
         }
         Command::Reject { task, element, plan } => {
             client.post_operation(task, "reject", &json!({ "element": element, "plan": plan })).await?;
-            format!("The plan is rejected. {task} asks again when its plan is another, or after `task retry {task}`.")
+            format!("The plan is rejected. {task} asks again when the plan changes, or after `task retry {task}`.")
         }
         Command::Skip { task, element } => {
             let elements = client.get(&["tasks", task, "elements"]).await?;

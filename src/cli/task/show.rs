@@ -54,12 +54,16 @@ impl TaskOverview {
 }
 
 async fn plan_text(client: &Client, task: &str, run_id: &str, leader: &Value) -> String {
+    let watcher = match leader.as_str() {
+        Some(name) => format!("the watcher {name:?}"),
+        None => "the watcher that made it".into(),
+    };
     let answer = match client.get(&["tasks", task, "runs", run_id]).await {
         Ok(answer) => answer,
-        Err(error) => return format!("The plan cannot be shown here: {error}. The watcher {leader} has it."),
+        Err(error) => return format!("The plan cannot be shown here: {error}. It is on {watcher}."),
     };
     match answer["log"].as_str() {
         Some(plan) => plan.into(),
-        None => text::changes_of(&answer["run"]) + &format!("The plan's text is only on the watcher {leader}."),
+        None => text::changes_of(&answer["run"]) + &format!("The plan's text is only on {watcher}."),
     }
 }

@@ -30,7 +30,7 @@
 //! Add a variant to `Command` in `cli/task/mod.rs`, and an arm to [`operations::operate`] or a route to [`routes`]. A
 //! lasting change also needs a `Change` in `supervisor/command.rs` and a field of `Control`; an older watcher drops a
 //! field that it does not know. A command for the leader needs a `LeaderCommand` in `sharing/mailbox.rs` and a `handle_*`
-//! method of the task's machine. `docs/guides/running-watch.md` lists the commands and the routes.
+//! method of the task's machine. `docs/guides/on-call.md` lists the commands.
 //!
 //! # Trust
 //!

@@ -44,16 +44,16 @@ pub async fn operate(
     if all && (operation != "destroy" || element.is_some()) {
         return Err(ApiError::bad_request("\"all\" is only for destroy, and in the place of \"element\""));
     }
+    let is_dry_run = query.parse()? == RunOption::Inspect;
+    if is_dry_run && !all {
+        return Err(ApiError::bad_request("only destroy with \"all\" takes run=inspect"));
+    }
     if operation == "rename" {
         return rename(&trusted, &api, task, require(&name, "name")?).await;
     }
     let handle = api.context.task_handle(&task)?;
-    if query.parse()? == RunOption::Inspect {
-        return if all {
-            plan_destroy_all(&api, &handle).await
-        } else {
-            Err(ApiError::bad_request("only destroy with \"all\" takes run=inspect"))
-        };
+    if is_dry_run {
+        return plan_destroy_all(&api, &handle).await;
     }
 
     let mut plans = PlanIds::new();

@@ -20,6 +20,8 @@ const ROUTINE_HOLD_DELAY: Duration = Duration::from_secs(30);
 
 /// The subject of a task that cannot read Consul. No element's key has a space at its start.
 const BLOCKED: &str = " blocked";
+/// Begins the subject of a check for drift that has failed.
+const UNCHECKED: &str = " unchecked";
 const NEEDS_RESUME: &str = "resume";
 
 /// The subjects that were announced and have not ended.
@@ -70,7 +72,7 @@ impl Announcer {
 
     fn drop_ended_subjects(&mut self, topic: Topic, present: &BTreeMap<String, Duration>, summary: &Summary) {
         let rejected: BTreeSet<_> = summary.rejected.iter().map(subject_of).collect();
-        let lasts = |subject: &String| {
+        let has_not_ended = |subject: &String| {
             // A task that does not know what there is to do cannot tell what has ended.
             let Some(unfinished) = &summary.unfinished else { return true };
             let may_return = match topic {
@@ -80,26 +82,37 @@ impl Announcer {
             };
             present.contains_key(subject) || may_return
         };
-        let is_interrupted = |subject: &String| subject == BLOCKED && !present.contains_key(subject);
-        self.unannounced.entry(topic).or_default().retain(|subject, _| lasts(subject) && !is_interrupted(subject));
-        self.announced.entry(topic).or_default().retain(lasts);
+        let is_readable_again = |subject: &String| subject == BLOCKED && !present.contains_key(subject);
+        self.unannounced
+            .entry(topic)
+            .or_default()
+            .retain(|subject, _| has_not_ended(subject) && !is_readable_again(subject));
+        self.announced.entry(topic).or_default().retain(has_not_ended);
         self.announced.retain(|_, subjects| !subjects.is_empty());
     }
 
+    fn note_new_subjects(&mut self, topic: Topic, present: &BTreeMap<String, Duration>, now: Instant) {
+        for (subject, delay) in present {
+            if !self.announced.get(&topic).is_some_and(|announced| announced.contains(subject)) {
+                self.unannounced.entry(topic).or_default().entry(subject.clone()).or_insert(now + *delay);
+            }
+        }
+    }
+
+    /// Returns whether a message is due. New subjects are marked as announced when their burst is over, or at once if
+    /// they join a burst that has had its message already.
     fn announce_if_due(
         &mut self,
         topic: Topic,
         present: &BTreeMap<String, Duration>,
-        is_busy: bool,
+        has_untried_work: bool,
         now: Instant,
     ) -> bool {
+        self.note_new_subjects(topic, present, now);
         let unannounced = self.unannounced.entry(topic).or_default();
-        for (subject, delay) in present {
-            if !self.announced.get(&topic).is_some_and(|announced| announced.contains(subject)) {
-                unannounced.entry(subject.clone()).or_insert(now + *delay);
-            }
-        }
-        let is_over = |last_joined: Instant| now >= last_joined + if is_busy { LONGEST_WAIT } else { QUIET_TIME };
+
+        let is_over =
+            |last_joined: Instant| now >= last_joined + if has_untried_work { LONGEST_WAIT } else { QUIET_TIME };
         let is_rest_of_burst = self.open_bursts.contains_key(&topic);
         self.open_bursts.retain(|open_topic, last_joined| *open_topic != topic || !is_over(*last_joined));
 
@@ -149,7 +162,15 @@ fn subjects(topic: Topic, summary: &Summary) -> BTreeMap<String, Duration> {
             }
         }
         Topic::Drift => {
-            subjects.extend(summary.drift().map(|drift| drift.element.clone().unwrap_or_default()).map(at_once))
+            for drift in summary.drift() {
+                let element = drift.element.clone().unwrap_or_default();
+                if drift.error.is_some() {
+                    subjects.insert(format!("{UNCHECKED} {element}"), Duration::ZERO);
+                }
+                if drift.resource_count > 0 {
+                    subjects.insert(element, Duration::ZERO);
+                }
+            }
         }
         Topic::Recovery | Topic::ReloadFailure => {}
     }
@@ -165,6 +186,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::watch::report::{Drift, Handover};
 
     /// `failed` and `retrying` are the numbers of elements.
     fn summary(
@@ -227,6 +249,17 @@ mod tests {
             prop_assert_eq!(clocked.show(&summary(0..count + 1, 0..0, false), 5), [Topic::Failure]);
             prop_assert_eq!(clocked.show(&summary(0..0, 0..0, false), 5), [Topic::Recovery]);
         }
+    }
+
+    #[test]
+    fn drift_that_is_found_after_a_failed_check_is_announced() {
+        let with = |drift: Drift| {
+            let handover = Handover { drift: [("task".to_string(), drift)].into(), ..Handover::default() };
+            Summary { handover: Some(handover), unfinished: Some(BTreeSet::new()), ..Summary::default() }
+        };
+        let mut clocked = Clocked::new();
+        assert_eq!(clocked.show(&with(Drift { error: Some("no".into()), ..Drift::default() }), 10), [Topic::Drift]);
+        assert_eq!(clocked.show(&with(Drift { resource_count: 1, ..Drift::default() }), 10), [Topic::Drift]);
     }
 
     #[test]

@@ -121,7 +121,7 @@ impl Courier {
         let mut failures = 0;
         while let Some(delivery) = self.next_or_close_queue(&receiver) {
             match self.deliver(&delivery).await {
-                Ok(()) if failures > 0 => tracing::info!("the notification {receiver:?} is delivered again"),
+                Ok(()) if failures > 0 => tracing::info!("the receiver of {receiver:?} accepts messages again"),
                 Ok(()) => {}
                 Err(Failure::Final(problem)) => {
                     tracing::error!("a message of the notification {receiver:?} is dropped: {problem}")
@@ -155,7 +155,7 @@ impl Courier {
 
     async fn deliver(&self, delivery: &Delivery) -> Result<(), Failure> {
         let receiver = self.receivers.lock().iter().find(|receiver| receiver.name == delivery.receiver).cloned();
-        let receiver = receiver.ok_or_else(|| Failure::Final("the files no longer have it".into()))?;
+        let receiver = receiver.ok_or_else(|| Failure::Final("its notification block was removed".into()))?;
         let status = self.post(&receiver, &delivery.message).await.map_err(Failure::Temporary)?;
         let problem = format!("the receiver answered {status}");
         match status {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::text::{escape_controls, random_id};
 use crate::watch::config::Topic;
 use crate::watch::error::without_terraforms_words;
-use crate::watch::report::{Activity, Summary};
+use crate::watch::report::{Activity, HoldKind, Summary};
 
 const MAX_NAMES: usize = 5;
 const MAX_NAME_CHARS: usize = 100;
@@ -87,27 +87,38 @@ fn describe_approvals(task: &str, plans: &[Activity]) -> String {
 }
 
 fn describe_holds(task: &str, summary: &Summary) -> String {
+    let mut sentences = Vec::new();
     match &summary.holding[..] {
-        [] => {
-            format!("may have left resources that are in no state. Look for them, and then run `task resume {task}`.")
-        }
-        [hold] => format!("is holding {}.", hold.reason),
-        [hold, others @ ..] => format!("is holding {}, and {} more.", hold.reason, others.len()),
+        [] => {}
+        [hold] => sentences.push(format!("is holding {}.", hold.reason)),
+        [hold, others @ ..] => sentences.push(format!("is holding {}, and {} more.", hold.reason, others.len())),
     }
+    let is_held_until_resume = summary.holding.iter().any(|hold| hold.kind == HoldKind::Safekeeping);
+    if summary.needs_resume && !is_held_until_resume {
+        sentences.push(format!(
+            "may have left resources that are in no state. Look for them, and then run `task resume {task}`."
+        ));
+    }
+    sentences.join(" It also ")
 }
 
 fn describe_drift(task: &str, summary: &Summary) -> String {
+    let mut sentences = Vec::new();
     let count = summary.drift().map(|drift| drift.resource_count).sum();
-    if count == 0 {
-        return format!(
-            "could not be checked for drift{}.",
-            for_elements(summary.drift().flat_map(|drift| &drift.element))
-        );
+    if count > 0 {
+        let resources = list(summary.drift().flat_map(|drift| &drift.resources), count);
+        let has_elements = summary.drift().any(|drift| drift.element.is_some());
+        let key = if has_elements { " KEY" } else { "" };
+        sentences.push(format!(
+            "has resources that were changed outside Terraform: {resources}. `task run {task}{key}` undoes that."
+        ));
     }
-    let resources = list(summary.drift().flat_map(|drift| &drift.resources), count);
-    let has_elements = summary.drift().any(|drift| drift.element.is_some());
-    let key = if has_elements { " KEY" } else { "" };
-    format!("has resources that were changed outside Terraform: {resources}. `task run {task}{key}` undoes that.")
+    let failed_checks: Vec<_> = summary.drift().filter(|drift| drift.error.is_some()).collect();
+    if !failed_checks.is_empty() {
+        let elements = for_elements(failed_checks.iter().flat_map(|drift| &drift.element));
+        sentences.push(format!("could not be checked for drift{elements}."));
+    }
+    sentences.join(" It also ")
 }
 
 /// Such as ` for a, b and 7 more`. It is empty if there are none.

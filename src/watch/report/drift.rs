@@ -16,7 +16,7 @@ pub struct Drift {
     pub run: Option<String>,
     /// Why `action = "correct"` leaves it as it is, if it does.
     pub not_corrected_because: Option<String>,
-    /// Set if the check itself has failed, so that nothing is known.
+    /// Set if the last check has failed. The resources are then those that an earlier check has found.
     pub error: Option<String>,
 }
 

@@ -21,7 +21,7 @@ use crate::watch::store::{Store, decode, encode};
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
-/// A letter of this age was left by a standby that has died. The margin is for clocks that differ.
+/// A forwarded command of this age was left by a standby that has died. The margin is for clocks that differ.
 const MAX_AGE_SECONDS: u64 = 120;
 
 /// A command that only a task's leader can carry out.
@@ -38,7 +38,7 @@ pub enum LeaderCommand {
 pub type PlanIds = Vec<String>;
 
 #[derive(Serialize, Deserialize)]
-pub struct Letter {
+pub struct ForwardedCommand {
     /// The task's storage name.
     pub task: String,
     /// The name of the watcher that it is for.
@@ -60,9 +60,14 @@ enum Stage {
 /// Sends `command` to the watcher named `leader`, and waits for its answer.
 pub async fn send(store: &Store, task: &str, leader: &str, command: LeaderCommand) -> Result<PlanIds, Error> {
     let key = prefix(store) + &random_id();
-    let letter =
-        Letter { task: task.into(), leader: leader.into(), command, sent_at: journal::now(), stage: Stage::Sent };
-    store.swap(&key, encode(&letter), 0).await?;
+    let forwarded = ForwardedCommand {
+        task: task.into(),
+        leader: leader.into(),
+        command,
+        sent_at: journal::now(),
+        stage: Stage::Sent,
+    };
+    store.swap(&key, encode(&forwarded), 0).await?;
 
     let deadline = Instant::now() + ANSWER_TIMEOUT;
     loop {
@@ -73,7 +78,7 @@ pub async fn send(store: &Store, task: &str, leader: &str, command: LeaderComman
             }
             return Err(outcome_is_unknown(leader));
         };
-        let stage = decode::<Letter>(&pair.value, &key)?.stage;
+        let stage = decode::<ForwardedCommand>(&pair.value, &key)?.stage;
         if let Stage::Answered(answer) = stage {
             delete(store, &pair).await;
             return answer.map_err(Error::Refused);
@@ -93,18 +98,20 @@ fn nothing_was_done(leader: &str) -> Error {
 }
 
 fn outcome_is_unknown(leader: &str) -> Error {
-    Error::Refused(format!("the task's leader, {leader:?}, did not answer, and may have done it; see `task show`"))
+    Error::Refused(format!(
+        "the task's leader, {leader:?}, did not answer, and may have done it, or may yet do it within two minutes; see `task show`"
+    ))
 }
 
-/// The watcher that reads the letters.
+/// The watcher that reads the forwarded commands.
 #[async_trait::async_trait]
 pub trait Recipient: Sync {
-    /// Whether the letter is for this watcher, and this watcher still leads its task.
-    fn is_meant(&self, letter: &Letter) -> bool;
-    async fn carry_out(&self, letter: &Letter) -> Result<PlanIds, Error>;
+    /// Whether the command is for this watcher, and this watcher still leads its task.
+    fn is_addressee_of(&self, forwarded: &ForwardedCommand) -> bool;
+    async fn carry_out(&self, forwarded: &ForwardedCommand) -> Result<PlanIds, Error>;
 }
 
-/// Answers each letter that is meant for `recipient`. It never returns.
+/// Answers each command that is meant for `recipient`. It never returns.
 pub async fn serve(store: &Store, recipient: &impl Recipient) {
     let mut changes = store.client.start_change_signal(&Scope::default(), Subject::Keys(prefix(store)));
     loop {
@@ -113,23 +120,28 @@ pub async fn serve(store: &Store, recipient: &impl Recipient) {
             continue;
         };
         for pair in pairs {
-            let Ok(letter) = decode::<Letter>(&pair.value, &pair.key) else { continue };
-            if journal::now().saturating_sub(letter.sent_at) > MAX_AGE_SECONDS {
+            let Ok(forwarded) = decode::<ForwardedCommand>(&pair.value, &pair.key) else { continue };
+            if journal::now().saturating_sub(forwarded.sent_at) > MAX_AGE_SECONDS {
                 delete(store, &pair).await;
-            } else if letter.stage == Stage::Sent && recipient.is_meant(&letter) {
+            } else if forwarded.stage == Stage::Sent && recipient.is_addressee_of(&forwarded) {
                 // If Consul fails here, the standby says so when its time is up.
-                _ = answer(store, &pair, letter, recipient).await;
+                _ = answer(store, &pair, forwarded, recipient).await;
             }
         }
         _ = timeout(Duration::from_secs(MAX_AGE_SECONDS), changes.next()).await;
     }
 }
 
-async fn answer(store: &Store, pair: &Pair, mut letter: Letter, recipient: &impl Recipient) -> Result<(), Error> {
-    letter.stage = Stage::Taken;
-    let Some(index) = store.swap(&pair.key, encode(&letter), pair.index).await? else { return Ok(()) };
-    letter.stage = Stage::Answered(recipient.carry_out(&letter).await.map_err(|error| error.to_string()));
-    store.swap(&pair.key, encode(&letter), index).await?;
+async fn answer(
+    store: &Store,
+    pair: &Pair,
+    mut forwarded: ForwardedCommand,
+    recipient: &impl Recipient,
+) -> Result<(), Error> {
+    forwarded.stage = Stage::Taken;
+    let Some(index) = store.swap(&pair.key, encode(&forwarded), pair.index).await? else { return Ok(()) };
+    forwarded.stage = Stage::Answered(recipient.carry_out(&forwarded).await.map_err(|error| error.to_string()));
+    store.swap(&pair.key, encode(&forwarded), index).await?;
     Ok(())
 }
 

@@ -47,6 +47,12 @@ struct Term {
     new_deliveries: Vec<Delivery>,
 }
 
+enum WriteOutcome {
+    Written,
+    /// Another watcher has written the document.
+    TermHasEnded,
+}
+
 impl Publisher {
     pub fn new(
         task: Arc<Task>,
@@ -93,7 +99,8 @@ impl Publisher {
         let mut current_term = self.term.lock().await;
         loop {
             let summary = self.stats.summary.borrow().clone();
-            if summary.lock_holder.is_some() {
+            let has_other_leader = summary.lock_holder.is_some();
+            if has_other_leader {
                 self.end_term(current_term.take());
                 return Ok(());
             }
@@ -103,13 +110,14 @@ impl Publisher {
                 None => return Ok(()),
             };
             self.announce(term, &summary);
-            let is_still_ours = self.write(term, summary).await;
-            if matches!(is_still_ours, Ok(false)) {
+            let result = self.write(term, summary).await;
+            if matches!(result, Ok(WriteOutcome::TermHasEnded)) {
                 self.end_term(current_term.take());
                 continue;
             }
+            // Messages are sent even if Consul has failed, because they may report that failure.
             self.courier.enqueue(std::mem::take(&mut term.new_deliveries));
-            return is_still_ours.map(drop);
+            return result.map(drop);
         }
     }
 
@@ -136,6 +144,8 @@ impl Publisher {
     fn end_term(&self, term: Option<Term>) {
         let Some(term) = term else { return };
         self.courier.withdraw(&term.stored.undelivered);
+        // This watcher may have reported an outage of Consul, and been unable to store that. The next leader does not
+        // know, so this one reports the recovery, unless the report of the outage is itself still unsent.
         if term.new_deliveries.is_empty() && term.announcer.owes_recovery(&term.stored.announced) {
             self.courier.enqueue(self.deliveries(Topic::Recovery, &Summary::default()));
         }
@@ -154,8 +164,7 @@ impl Publisher {
         self.courier.deliveries_of(&Message::about_task(topic, &self.task.name, summary, &self.watcher_name))
     }
 
-    /// Returns false if someone else has written the document.
-    async fn write(&self, term: &mut Term, summary: Summary) -> Result<bool, Error> {
+    async fn write(&self, term: &mut Term, summary: Summary) -> Result<WriteOutcome, Error> {
         let mut status = term.stored.clone();
         if summary.holds_lock {
             status.set_summary(summary);
@@ -165,16 +174,18 @@ impl Publisher {
         status.announced = term.announcer.announced.clone();
         status.undelivered = [self.courier.undelivered_about(&self.task.name), term.new_deliveries.clone()].concat();
         if status == term.stored {
-            return Ok(true);
+            return Ok(WriteOutcome::Written);
         }
 
         // The status names runs, and a standby must be able to look them up.
         self.history.flush().await;
         let key = self.store.status_key(&self.task.storage_name);
         let swap = timeout(WRITE_TIMEOUT, self.store.swap(&key, status.to_bytes(), term.index)).await;
-        let Some(index) = swap.map_err(|_| Error::Refused("Consul does not answer".into()))?? else { return Ok(false) };
+        let Some(index) = swap.map_err(|_| Error::Refused("Consul does not answer".into()))?? else {
+            return Ok(WriteOutcome::TermHasEnded);
+        };
         term.stored = status;
         term.index = index;
-        Ok(true)
+        Ok(WriteOutcome::Written)
     }
 }

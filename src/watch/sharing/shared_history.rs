@@ -124,13 +124,17 @@ impl HistoryWriter {
         self.added.notify_one();
     }
 
+    /// A task whose records cannot be written does not hold up those of the others.
     async fn write_all(&self) -> Result<(), Error> {
         let unwritten = self.unwritten.lock().clone();
+        let mut result = Ok(());
         for (storage_name, records) in unwritten {
-            self.write(&storage_name, &records).await?;
-            self.forget_written(&storage_name, &records);
+            match self.write(&storage_name, &records).await {
+                Ok(()) => self.forget_written(&storage_name, &records),
+                Err(error) => result = Err(error),
+            }
         }
-        Ok(())
+        result
     }
 
     async fn write(&self, storage_name: &str, records: &SharedHistory) -> Result<(), Error> {

@@ -7,6 +7,9 @@ use crate::watch::notify::{Announced, Delivery};
 use crate::watch::report::{Run, Summary};
 use crate::watch::store::{Document, MAX_PACKED_BYTES, Store, pack};
 
+/// An item of a list takes about this much at least, when it is packed.
+const MIN_BYTES_PER_ITEM: usize = 32;
+
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SharedStatus {
@@ -20,7 +23,7 @@ pub struct SharedStatus {
 }
 
 impl SharedStatus {
-    /// Takes over what `summary` says, without Terraform's words.
+    /// Takes over what `summary` says, without Terraform's error output, which can hold secrets.
     pub fn set_summary(&mut self, mut summary: Summary) {
         for failure in &mut summary.failed {
             failure.reason = failure.reason.as_deref().map(without_terraforms_words);
@@ -40,7 +43,7 @@ impl SharedStatus {
     /// The bytes to store. If there would be too many, the lists are cut short. The counts stay true.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = pack(self);
-        let mut list_limit = MAX_PACKED_BYTES / 32;
+        let mut list_limit = MAX_PACKED_BYTES / MIN_BYTES_PER_ITEM;
         while bytes.len() > MAX_PACKED_BYTES && list_limit > 0 {
             list_limit /= 2;
             bytes = pack(&self.shortened(list_limit));
@@ -67,7 +70,10 @@ impl SharedStatus {
         keep_first(&mut summary.next_shared_sequences, limit);
         keep_first(&mut summary.keys_to_drop, limit);
         if let Some(handover) = &mut summary.handover {
-            keep_first(&mut handover.plans, limit);
+            // A rejection must outlast a failover, so it is the last to go.
+            let mut plans: Vec<_> = std::mem::take(&mut handover.plans).into_iter().collect();
+            plans.sort_by_key(|(_, plan)| !plan.is_rejected);
+            handover.plans = plans.into_iter().take(limit).collect();
             keep_first(&mut handover.drift, limit);
         }
         status

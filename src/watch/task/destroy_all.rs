@@ -9,7 +9,8 @@ use crate::watch::context::{Context, TaskHandle};
 
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// The command has disabled the task already. That takes effect when the mark in its control is cleared.
+/// The command disables the task, but the task goes on running while `is_destroying_all` is set. This clears that flag
+/// once all is destroyed.
 pub async fn disable_when_all_is_destroyed(context: &Context, handle: &TaskHandle) -> Infallible {
     let task = &handle.task.name;
     let mut summaries = handle.stats.summary.subscribe();

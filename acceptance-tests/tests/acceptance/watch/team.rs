@@ -4,7 +4,7 @@ use std::io::Read;
 
 use acceptance_tests::consul::Consul;
 use acceptance_tests::pki::Authority;
-use acceptance_tests::process::{Process, eventually};
+use acceptance_tests::process::{Process, eventually, loopback_client};
 use acceptance_tests::watcher::Watcher;
 use acceptance_tests::workspace::Workspace;
 use base64::prelude::*;
@@ -223,4 +223,16 @@ fn destroying_all_shows_the_plan_asks_and_leaves_the_task_disabled() {
     await_created(&here, "now", &["a", "a", "b", "b", "c"]);
     await_created(&here, "came", &["a", "b", "c"]);
     await_created(&here, "own", &["a", "b", "c"]);
+}
+
+#[test]
+fn a_dry_run_renames_nothing() {
+    let consul = Consul::start();
+    consul.register("web", "a");
+    let workspace = watching(&consul, &format!("{NO_BUFFER}api {{ allow_writes = true }}\n{}", task("now", "", "")));
+    let watcher = workspace.watch();
+    watcher.await_successes("now", 1);
+
+    let rename = loopback_client().post(format!("{}/v1/tasks/now/rename?run=inspect", watcher.api));
+    assert_eq!(rename.json(&json!({ "name": "later" })).send().unwrap().status(), 400);
 }

@@ -13,13 +13,13 @@ pub struct PlanSelection<'a> {
 }
 
 /// A saved plan that is not approved.
-struct StoppedPlan<'a> {
+struct UnapprovedPlan<'a> {
     unit: &'a Unit,
     record: &'a PlanRecord,
     run: &'a String,
 }
 
-impl StoppedPlan<'_> {
+impl UnapprovedPlan<'_> {
     fn is_in(&self, selection: PlanSelection<'_>) -> bool {
         let has_element = selection.element.is_none() || selection.element == self.unit.element.as_deref();
         has_element && selection.id.is_none_or(|id| id == self.record.id)
@@ -40,7 +40,7 @@ impl StoppedPlan<'_> {
 impl Leader {
     /// All that waits for `task approve`. The plan that has waited longest comes first.
     pub fn pending_approvals(&self) -> Vec<Activity> {
-        let mut pending: Vec<_> = self.waiting_plans().iter().map(StoppedPlan::activity).collect();
+        let mut pending: Vec<_> = self.waiting_plans().iter().map(UnapprovedPlan::activity).collect();
         // Departures for which no run is needed have no plan.
         if let Departures::Refused(refusal) = &self.departures
             && !self.agenda.units.iter().any(Unit::waits_for_departures)
@@ -51,7 +51,7 @@ impl Leader {
     }
 
     pub fn rejected_plans(&self) -> Vec<Activity> {
-        self.stopped_plans().iter().filter(|plan| plan.record.is_rejected).map(StoppedPlan::activity).collect()
+        self.unapproved_plans().iter().filter(|plan| plan.record.is_rejected).map(UnapprovedPlan::activity).collect()
     }
 
     /// Returns the ids of the plans that it has approved, or `None` if there was nothing to approve.
@@ -59,12 +59,12 @@ impl Leader {
         let mut selected = self.waiting_plans();
         selected.retain(|plan| plan.is_in(selection));
         let selects_everything = selection.element.is_none() && selection.id.is_none();
-        let includes_departures = selects_everything || selected.iter().any(|plan| plan.unit.waits_for_departures());
+        let selects_departures = selected.iter().any(|plan| plan.unit.waits_for_departures());
         let ids: Vec<_> = selected.iter().map(|plan| plan.record.id.clone()).collect();
         let workspaces: Vec<_> = selected.iter().map(|plan| plan.unit.workspace.clone()).collect();
         // Departures whose plan was rejected must not be approved along with something else.
         let has_rejected_departures =
-            self.stopped_plans().iter().any(|plan| plan.record.is_rejected && plan.unit.waits_for_departures());
+            self.unapproved_plans().iter().any(|plan| plan.record.is_rejected && plan.unit.waits_for_departures());
 
         for workspace in &workspaces {
             if let Some(Attempt::Planned(plan)) = self.attempts.get_mut(workspace) {
@@ -72,10 +72,8 @@ impl Leader {
             }
         }
         let mut has_approved = !ids.is_empty();
-        if includes_departures
-            && (has_approved || !has_rejected_departures)
-            && let Departures::Refused(refusal) | Departures::Approved(refusal) = &self.departures
-        {
+        let approves_departures = selects_departures || (selects_everything && !has_rejected_departures);
+        if approves_departures && let Departures::Refused(refusal) | Departures::Approved(refusal) = &self.departures {
             self.departures = Departures::Approved(refusal.clone());
             has_approved = true;
         }
@@ -104,8 +102,8 @@ impl Leader {
     /// The rejected plans of all elements, or of one, are made again and wait anew.
     pub(super) fn forget_rejections(&mut self, element: Option<&str>) {
         let is_selected =
-            |plan: &StoppedPlan<'_>| plan.record.is_rejected && element.is_none_or(|key| plan.unit.has_element(key));
-        let selected = self.stopped_plans().into_iter().filter(is_selected);
+            |plan: &UnapprovedPlan<'_>| plan.record.is_rejected && element.is_none_or(|key| plan.unit.has_element(key));
+        let selected = self.unapproved_plans().into_iter().filter(is_selected);
         let workspaces: Vec<_> = selected.map(|plan| plan.unit.workspace.clone()).collect();
         for workspace in &workspaces {
             self.attempts.remove(workspace);
@@ -122,19 +120,19 @@ impl Leader {
         self.handover.plans.insert(workspace.into(), record);
     }
 
-    fn waiting_plans(&self) -> Vec<StoppedPlan<'_>> {
-        let mut plans = self.stopped_plans();
+    fn waiting_plans(&self) -> Vec<UnapprovedPlan<'_>> {
+        let mut plans = self.unapproved_plans();
         plans.retain(|plan| !plan.record.is_rejected);
         plans
     }
 
-    fn stopped_plans(&self) -> Vec<StoppedPlan<'_>> {
+    fn unapproved_plans(&self) -> Vec<UnapprovedPlan<'_>> {
         let mut plans = Vec::new();
         for (workspace, unit) in self.attempted_units() {
             if let Some(saved) = self.attempts[workspace].unapproved_plan()
                 && let Some(record) = self.handover.plans.get(workspace)
             {
-                plans.push(StoppedPlan { unit, record, run: &saved.run });
+                plans.push(UnapprovedPlan { unit, record, run: &saved.run });
             }
         }
         plans.sort_by_key(|plan| plan.record.since);

@@ -1,6 +1,6 @@
 //! Checks a leader's states for drift, one at a time, while it has nothing else to do.
 //!
-//! A check is not an operation: it takes no slot, changes nothing, and is abandoned as soon as there is real work.
+//! A check is not an operation: it does not count against `max_concurrent_tasks`, changes nothing, and is abandoned as soon as there is real work.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -66,6 +66,14 @@ impl Leader {
         };
         if !corrects_drift(environment) {
             drift.not_corrected_because = None;
+        }
+        // A check that has failed does not disprove what an earlier one has found.
+        if let Some(known) = self.handover.drift.get_mut(&workspace)
+            && drift.error.is_some()
+        {
+            let is_news = known.error.is_none();
+            known.error = drift.error;
+            return is_news;
         }
         if let Some(known) = self.handover.drift.get_mut(&workspace)
             && known.is_same_as(&drift)

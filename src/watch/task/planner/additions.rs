@@ -53,7 +53,8 @@ impl Planner {
         }
     }
 
-    /// Adds the keys or services of the last apply to `value`, and returns the names that only `value` had.
+    /// Puts each member of the last apply into `value`, with its old value. Returns the names that are new since then,
+    /// or `None` if the last apply is not known.
     fn keep_earlier_members(&self, value: &mut Value) -> Option<BTreeSet<String>> {
         let earlier = self.applied_input.as_ref()?.value.as_object()?;
         let members = value.as_object_mut()?;
@@ -62,7 +63,8 @@ impl Planner {
         Some(new_keys)
     }
 
-    /// Adds the instances that the module has to `unit`, and returns the keys that only `unit` had.
+    /// Puts each instance that the module has into `unit`, as the module has it. Returns the keys that are new, or `None`
+    /// if one of those instances cannot be found.
     fn keep_earlier_services(
         &self,
         task: &Task,

@@ -40,13 +40,16 @@ impl Planner {
         agenda.is_destroying_all = true;
     }
 
-    /// A module may need a valid input even to be destroyed, so it gets the one that it would have been applied with.
+    /// A module may need a valid input even to be destroyed, so it gets that of its next apply, or else of its last.
     fn destroy_module_unit(&self, task: &Task, agenda: &Agenda) -> Unit {
         let mut unit = Unit::shared(task, CAUSE.into(), vec![Cause::new(CAUSE, "")]);
         unit.action = Action::DestroyModule;
         if let Some(apply) = agenda.units.iter().find(|unit| unit.is_shared()) {
             unit.services = apply.services.clone();
             unit.value = apply.value.clone();
+        } else if let Some(applied) = &self.applied_input {
+            unit.services = applied.services.clone();
+            unit.value = applied.value.clone();
         }
         unit
     }

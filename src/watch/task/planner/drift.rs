@@ -32,8 +32,8 @@ pub fn find_drift(task: &Task, planned: &Changes, changed_outside: &BTreeSet<Str
 /// A job that has finished and was cleaned up looks just like a resource that someone has deleted.
 fn why_not_to_correct(task: &Task, planned: &Changes, changed_outside: &BTreeSet<String>) -> Option<&'static str> {
     let mut made_or_destroyed = planned.added.iter().chain(&planned.destroyed).peekable();
-    let runs_for_occasions = task.event().is_some() || matches!(task.condition, Condition::Schedule(_));
-    if runs_for_occasions && made_or_destroyed.peek().is_some() {
+    let runs_on_events_or_schedule = task.event().is_some() || matches!(task.condition, Condition::Schedule(_));
+    if runs_on_events_or_schedule && made_or_destroyed.peek().is_some() {
         return Some("that would make something again, which may be a one-off job");
     }
     if made_or_destroyed.any(|address| !changed_outside.contains(address)) {
