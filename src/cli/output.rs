@@ -1,7 +1,7 @@
 //! Reading a subcommand's input and printing its result.
 
 use std::error::Error;
-use std::io::{Read, Write};
+use std::io::{IsTerminal, Read, Write};
 use std::path::Path;
 
 /// The result of a subcommand, or of a part of one. The error is shown to the user.
@@ -26,10 +26,13 @@ pub fn print(text: &str) -> Outcome {
 
 /// Says what is about to happen, and fails unless the user answers "yes". `flag` is the one that skips the question.
 pub fn confirm(consequence: &str, flag: &str) -> Outcome {
-    print(&format!("\n{consequence}\nEnter \"yes\" to continue: "))?;
     std::io::stdout().flush()?;
+    eprint!("\n{consequence}\nEnter \"yes\" to continue: ");
     let mut answer = String::new();
     std::io::stdin().read_line(&mut answer)?;
+    if !std::io::stdin().is_terminal() {
+        eprintln!();
+    }
     if answer.trim() != "yes" {
         return Err(format!("nothing was changed; answer \"yes\", or give {flag}").into());
     }

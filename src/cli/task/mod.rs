@@ -174,7 +174,7 @@ pub async fn run(options: Options) -> Outcome {
         }
         Command::Retry { task, element } => {
             client.post_operation(task, "retry", &json!({ "element": element })).await?;
-            with_progress_hint(&format!("Whatever has failed in {task} will be tried again"), task)
+            with_progress_hint(&format!("Whatever has failed or was rejected in {task} will be tried again"), task)
         }
         Command::Approve { task, element, plan } => {
             client.post_operation(task, "approve", &json!({ "element": element, "plan": plan })).await?;

@@ -13,7 +13,7 @@ use super::rules;
 use crate::text::random_id;
 use crate::watch::error::Error;
 use crate::watch::store::{RunLog, RunNote, Uncertainty, shortened};
-use crate::watch::terraform::{ApplyEnd, Fit, Folder, RunLimits, StateFate};
+use crate::watch::terraform::{ApplyEnd, Fit, Folder, RunLimits, StateFate, objects_in};
 
 /// A backend that hangs must not hold a push for good.
 const PUSH_TIMEOUT: Duration = Duration::from_secs(120);
@@ -173,7 +173,11 @@ impl Keeper {
         let state = copy.state_in_consul(&run.note.workspace).await?;
         let is_as_before =
             !state.is_denied && (state.has_no_resources() || digest_of_state(&state) == run.state_before);
-        Ok(is_as_before.then(|| "Consul was restored just after the run had saved its state".into()))
+        // A resource that was deleted by hand and made again with the same id leaves the state as it was.
+        let has_all_that_was_added =
+            !end.added_objects.is_empty() && end.added_objects.is_subset(&objects_in(&state.to_json()));
+        let is_undone = is_as_before && !has_all_that_was_added;
+        Ok(is_undone.then(|| "Consul was restored just after the run had saved its state".into()))
     }
 
     /// Pushes an unsaved state. Returns the reason if it can never be pushed. While it cannot be yet, the task is held.

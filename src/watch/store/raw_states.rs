@@ -34,15 +34,29 @@ impl RawState {
     pub fn has_no_resources(&self) -> bool {
         self.values.values().all(|value| {
             let bytes = BASE64_STANDARD.decode(value).unwrap_or_default();
-            let state: Value = unpack(&bytes).or_else(|_| serde_json::from_slice(&bytes)).unwrap_or_default();
-            state["resources"].as_array().is_some_and(Vec::is_empty)
+            parse_state(&bytes)["resources"].as_array().is_some_and(Vec::is_empty)
         })
+    }
+
+    /// The state as one document. It is null if the keys cannot be read as one.
+    pub fn to_json(&self) -> Value {
+        let mut parts: Vec<_> = self.values.iter().collect();
+        // The chunks are numbered without leading zeros.
+        parts.sort_by_key(|(key, _)| (key.len(), *key));
+        let decoded = parts.into_iter().map(|(_, value)| BASE64_STANDARD.decode(value).unwrap_or_default());
+        let bytes: Vec<u8> = decoded.filter(|part| !is_chunk_list(part)).flatten().collect();
+        parse_state(&bytes)
     }
 
     fn add(&mut self, pair: Pair) {
         self.index = self.index.max(pair.index);
         self.values.insert(pair.key, BASE64_STANDARD.encode(pair.value));
     }
+}
+
+/// The backend compresses a state unless its `gzip` is off.
+fn parse_state(bytes: &[u8]) -> Value {
+    unpack(bytes).or_else(|_| serde_json::from_slice(bytes)).unwrap_or_default()
 }
 
 /// `path` is the backend's setting of that name.

@@ -65,7 +65,7 @@ pub async fn inspect(context: &Context, task: &Arc<Task>, control: &Control) -> 
         if let Some(key) = &unit.element {
             text += &format!("--> {key}\n");
         }
-        text += &plan;
+        text += without_targeting_warning(&plan);
         has_changes |= plan_has_changes;
     }
     if agenda.units.is_empty() {
@@ -74,6 +74,11 @@ pub async fn inspect(context: &Context, task: &Arc<Task>, control: &Control) -> 
         text += &format!("{} more elements would run.\n", agenda.units.len() - MAX_PLANS);
     }
     Ok((text, has_changes))
+}
+
+/// Only the watcher sets `-target`, and Terraform's warning about that would make the plan seem incomplete.
+fn without_targeting_warning(plan: &str) -> &str {
+    plan.split("Warning: Resource targeting is in effect").next().unwrap_or(plan)
 }
 
 /// The agenda as it would be once the task has saved its cursor.

@@ -29,8 +29,11 @@ pub struct ApplyEnd {
     pub fate: StateFate,
     /// The changes that the apply has begun, whether or not it has finished them.
     pub begun: Changes,
-    /// Whether it has finished adding a resource, so that its state must differ from the one before.
+    /// Whether it has finished adding a resource.
     pub has_added: bool,
+    /// A digest of the type and the id of each such resource.
+    #[serde(default)]
+    pub added_objects: BTreeSet<String>,
     /// The state, if it is unsaved.
     #[serde(skip)]
     pub unsaved_state: Option<String>,
@@ -43,7 +46,13 @@ impl ApplyEnd {
 
     pub(super) fn with_fate(fate: StateFate, output: &Output) -> Self {
         let has_added = !output.applied.added.is_empty();
-        Self { fate, begun: output.begun.clone(), has_added, unsaved_state: output.unsaved_state.clone() }
+        Self {
+            fate,
+            begun: output.begun.clone(),
+            has_added,
+            added_objects: output.added_objects.clone(),
+            unsaved_state: output.unsaved_state.clone(),
+        }
     }
 
     /// For an apply that has not exited with success.

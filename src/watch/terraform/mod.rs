@@ -27,5 +27,5 @@ pub use output::Output;
 pub use process::RunLimits;
 pub use program::find_program;
 pub use root_module::{JOURNAL_CURSOR_RESOURCE, LOCAL_STATES_FOLDER};
-pub use state::{State, storage_name_of};
+pub use state::{State, objects_in, storage_name_of};
 pub use state_runner::StateRunner;

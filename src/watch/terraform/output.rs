@@ -1,5 +1,8 @@
 //! Parses Terraform's `-json` output, which has one message on each line.
 
+use super::state::object_digest;
+use std::collections::BTreeSet;
+
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -16,6 +19,8 @@ pub struct Output {
     pub errors: Vec<String>,
     pub warnings: Vec<String>,
     pub applied: Changes,
+    /// The [`object_digest`] of each resource that an apply has finished adding.
+    pub added_objects: BTreeSet<String>,
     /// The changes that an apply has begun.
     pub begun: Changes,
     /// Whether an apply has said that it is complete.
@@ -51,7 +56,15 @@ impl Output {
                 Some("apply_start") => output.begun.add_hook(&message["hook"], &hide_secrets),
                 Some("change_summary") => output.has_final_summary = message["changes"]["operation"] != "plan",
                 Some("diagnostic") if is_advice_on_unsaved_state(&message["diagnostic"]) => continue,
-                Some("apply_complete") => output.applied.add_hook(&message["hook"], &hide_secrets),
+                Some("apply_complete") => {
+                    let hook = &message["hook"];
+                    output.applied.add_hook(hook, &hide_secrets);
+                    if hook["action"] == "create" {
+                        output
+                            .added_objects
+                            .insert(object_digest(&hook["resource"]["resource_type"], &hook["id_value"]));
+                    }
+                }
                 Some("diagnostic") => {
                     let diagnostic = &message["diagnostic"];
                     log_line = hide_secrets(&describe_diagnostic(&log_line, diagnostic));

@@ -7,6 +7,9 @@ use regex_lite::Regex;
 use serde_json::Value;
 
 use super::root_module::JOURNAL_CURSOR_RESOURCE;
+use crate::text::digest;
+
+const OBJECT_DIGEST_LENGTH: usize = 16;
 
 /// Matches `["key"]` in a module's address, and captures the key with its quotes.
 static MODULE_KEY: LazyLock<Regex> =
@@ -52,6 +55,23 @@ impl State {
 /// that of an isolated element `TASK.…`.
 pub fn storage_name_of(workspace: &str) -> &str {
     workspace.split('.').next().unwrap_or_default()
+}
+
+/// Identifies what a resource has made, by its type and its id if it has one. An id can be a secret, so this is a digest.
+pub(super) fn object_digest(resource_type: &Value, id: &Value) -> String {
+    let text = format!("{resource_type} {}", id.as_str().unwrap_or_default());
+    digest(text, OBJECT_DIGEST_LENGTH)
+}
+
+/// The [`object_digest`] of each instance in a state.
+pub fn objects_in(state: &Value) -> BTreeSet<String> {
+    let mut objects = BTreeSet::new();
+    for resource in array_items(&state["resources"]) {
+        for instance in array_items(&resource["instances"]) {
+            objects.insert(object_digest(&resource["type"], &instance["attributes"]["id"]));
+        }
+    }
+    objects
 }
 
 fn array_items(value: &Value) -> &[Value] {

@@ -154,6 +154,22 @@ fn in_a_task_on_events_correct_updates_in_place_and_makes_nothing_again() {
     eventually("no drift is left", || watcher.status("own")["drift"] == json!([]));
 }
 
+#[test]
+fn a_run_that_makes_a_deleted_resource_again_is_not_taken_for_a_restore_of_consul() {
+    let consul = Consul::start();
+    consul.register("web", "a");
+    let (workspace, watcher) = watching_files(&consul, &task("now", "", ""), "");
+    watcher.await_successes("now", 1);
+    std::fs::remove_file(workspace.path("sync-tasks/now/files/a")).unwrap();
+    // The third run begins only when the second is closed.
+    for count in [2, 3] {
+        workspace.task(&["run", "now"]).succeeds();
+        watcher.await_successes("now", count);
+    }
+    await_file(&workspace, "now", "a");
+    assert_eq!(watcher.status("now")["uncertain"], json!([]));
+}
+
 /// The check never ends by itself, so an event that waited for it would never run.
 #[test]
 fn a_check_that_hangs_delays_no_event() {

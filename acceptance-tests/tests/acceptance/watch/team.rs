@@ -102,9 +102,9 @@ fn a_rejected_plan_is_never_applied_and_stays_rejected_until_it_changes() {
     consul.register("web", "a");
     let [(here, one), (there, two)] = two_watchers(&consul, &task("now", "", ALWAYS), "now");
     let first = await_plan(&two, "now", "");
-    there.task(&["reject", "now", "-plan", &first]).succeeds();
+    there.task(&["reject", "now", "-plan", &first[..8]]).succeeds();
     assert_eq!(two.status("now")["task_phase"], "rejected");
-    here.task(&["approve", "now"]).fails_with("no such plan");
+    here.task(&["approve", "now"]).fails_with("that plan was rejected");
     one.stop();
 
     two.await_phase("now", "rejected");
@@ -205,7 +205,10 @@ fn destroying_all_shows_the_plan_asks_and_leaves_the_task_disabled() {
 
     for name in names {
         let unconfirmed = there.sluice(&["task", "destroy", name, "-all"]);
-        unconfirmed.fails_with("nothing was changed").says("element[\"b.n1.dc1\"] will be destroyed");
+        unconfirmed
+            .fails_with("nothing was changed")
+            .says("element[\"b.n1.dc1\"] will be destroyed")
+            .lacks("targeting");
         assert_eq!(one.status(name)["enabled"], true);
 
         there.task(&["destroy", name, "-all"]).succeeds();

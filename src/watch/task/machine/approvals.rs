@@ -5,6 +5,8 @@ use super::leader::{Departures, Leader};
 use crate::watch::report::{Activity, PlanRecord};
 use crate::watch::task::planner::unit::Unit;
 
+const SHORT_ID_LENGTH: usize = 8;
+
 /// Which plans an operator means. With neither field, that is all of them.
 #[derive(Clone, Copy)]
 pub struct PlanSelection<'a> {
@@ -22,7 +24,12 @@ struct UnapprovedPlan<'a> {
 impl UnapprovedPlan<'_> {
     fn is_in(&self, selection: PlanSelection<'_>) -> bool {
         let has_element = selection.element.is_none() || selection.element == self.unit.element.as_deref();
-        has_element && selection.id.is_none_or(|id| id == self.record.id)
+        has_element && selection.id.is_none_or(|id| self.has_id(id))
+    }
+
+    /// `task show` lists runs by the beginning of their ids.
+    fn has_id(&self, id: &str) -> bool {
+        id == self.record.id || (id.len() >= SHORT_ID_LENGTH && self.record.id.starts_with(id))
     }
 
     fn activity(&self) -> Activity {
@@ -52,6 +59,10 @@ impl Leader {
 
     pub fn rejected_plans(&self) -> Vec<Activity> {
         self.unapproved_plans().iter().filter(|plan| plan.record.is_rejected).map(UnapprovedPlan::activity).collect()
+    }
+
+    pub(super) fn has_rejected(&self, selection: PlanSelection<'_>) -> bool {
+        self.unapproved_plans().iter().any(|plan| plan.record.is_rejected && plan.is_in(selection))
     }
 
     /// Returns the ids of the plans that it has approved, or `None` if there was nothing to approve.

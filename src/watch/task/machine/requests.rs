@@ -20,13 +20,15 @@ impl Machine {
 
     /// Returns the ids of the plans that are approved.
     pub fn handle_approval(&mut self, selection: PlanSelection<'_>) -> Result<Vec<String>, Error> {
-        self.leader_for_request()?.approve(selection).ok_or_else(no_such_plan)
+        let leader = self.leader_for_request()?;
+        leader.approve(selection).ok_or_else(|| no_such_plan(leader, selection))
     }
 
     /// Returns the ids of the plans that are rejected.
     pub fn handle_rejection(&mut self, selection: PlanSelection<'_>) -> Result<Vec<String>, Error> {
-        let ids = self.leader_for_request()?.reject(selection);
-        if ids.is_empty() { Err(no_such_plan()) } else { Ok(ids) }
+        let leader = self.leader_for_request()?;
+        let ids = leader.reject(selection);
+        if ids.is_empty() { Err(no_such_plan(leader, selection)) } else { Ok(ids) }
     }
 
     fn leader_for_request(&mut self) -> Result<&mut Leader, Error> {
@@ -40,7 +42,10 @@ impl Machine {
     }
 }
 
-fn no_such_plan() -> Error {
+fn no_such_plan(leader: &Leader, selection: PlanSelection<'_>) -> Error {
+    if leader.has_rejected(selection) {
+        return Error::Refused("that plan was rejected; `task retry` makes it wait for approval again".into());
+    }
     let message = "no such plan awaits approval. Either the task has none, or a newer change has replaced it; `task show` \
                    prints the one that waits";
     Error::Refused(message.into())
