@@ -99,7 +99,11 @@ pub fn plan() {
     let server = Server::start(0).unwrap();
     let (sluice, azurerm) = (under_sluice(&server), under_azurerm(&server));
     server.simulator.azure().settings.latency = LATENCY;
-    let plan = |workspace| cost(workspace, &["plan", "-detailed-exitcode"]);
+    let plan = |workspace| {
+        // A dozen of azurerm's plans in a row would use up the service's limit on reads.
+        server.simulator.azure().read_limits = Default::default();
+        cost(workspace, &["plan", "-detailed-exitcode"])
+    };
     let [own, peer] = in_turn([("Sluice", &|| plan(&sluice)), ("azurerm", &|| plan(&azurerm))]);
     let [reads, peer_reads] = [&sluice, &azurerm].map(|workspace| {
         server.simulator.azure().log.clear();
