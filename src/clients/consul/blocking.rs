@@ -41,6 +41,11 @@ impl Answer {
         self.reply.index.max(1)
     }
 
+    /// Whether the answer for [`Subject::Keys`] lists nothing.
+    pub fn has_no_keys(&self) -> bool {
+        self.reply.status == 404
+    }
+
     /// Whether the answer for [`Subject::Instances`] or [`Subject::Proxies`] lists nothing.
     pub fn is_empty(&self) -> bool {
         if self.reply.body.len() >= NON_EMPTY_BODY_BYTES {

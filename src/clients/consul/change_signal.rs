@@ -18,6 +18,7 @@ use crate::backoff::Backoff;
 const QUERY_WAIT: Duration = Duration::from_secs(120);
 /// Keeps a busy cluster from turning a blocking query into a tight loop.
 const MIN_QUERY_INTERVAL: Duration = Duration::from_millis(20);
+const EMPTY_PREFIX_QUERY_INTERVAL: Duration = Duration::from_millis(100);
 const ERROR_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 
 /// Its clones share one blocking query, which ends when the last of them is dropped.
@@ -86,14 +87,17 @@ impl Client {
     async fn signal_changes_forever(self, scope: Scope, subject: Subject, sender: watch::Sender<Instant>) {
         let mut index = 0;
         let mut failures = 0;
+        let mut had_no_keys = false;
         loop {
             let sent_at = Instant::now();
             let previous_index = index;
             let mut pause = MIN_QUERY_INTERVAL;
+            let mut has_no_keys = false;
             match self.await_change(&scope, &subject, index, QUERY_WAIT).await {
                 Ok(answer) => {
                     index = answer.index();
                     failures = 0;
+                    has_no_keys = answer.has_no_keys();
                 }
                 Err(error) => {
                     tracing::debug!("watching {subject:?} failed: {error}");
@@ -102,10 +106,14 @@ impl Client {
                     failures += 1;
                 }
             }
-            // After a snapshot restore the index can be lower, so any different index counts as a change.
-            if index != previous_index {
+            if had_no_keys && has_no_keys {
+                // A prefix with no keys has the index of the whole store, so every write to another key ends its query.
+                pause = EMPTY_PREFIX_QUERY_INTERVAL;
+            } else if index != previous_index {
+                // After a snapshot restore the index can be lower, so any different index counts as a change.
                 sender.send_replace(Instant::now());
             }
+            had_no_keys = has_no_keys;
             tokio::time::sleep_until(sent_at + pause).await;
         }
     }
