@@ -75,7 +75,7 @@ impl History {
 
 /// When a run's record was written, and the run's id. `None` for any other file.
 fn time_and_id(file: &fs::DirEntry) -> Option<(SystemTime, String)> {
-    let modified = file.metadata().ok()?.modified().ok()?;
     let id = file.file_name().to_str()?.strip_suffix(".json")?.to_string();
+    let modified = file.metadata().ok()?.modified().ok()?;
     Some((modified, id))
 }

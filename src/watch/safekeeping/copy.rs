@@ -148,6 +148,18 @@ impl TaskCopy<'_> {
     }
 
     async fn read_journal_update(&self, seen: &Seen) -> Result<Option<JournalUpdate>, Error> {
+        // Choosing the journal takes four reads. A journal that these watchers own stays their choice.
+        if let Some(copied) = &seen.journal
+            && seen.storage_name == self.task.storage_name
+        {
+            let journal = self.store.open_journal(&copied.name);
+            if let Ok(Some(update)) = journal_copy::read_update(&journal, Some(copied)).await
+                && update.owner == self.store.kv_path
+                && update.copied.end.id == copied.end.id
+            {
+                return Ok(Some(update));
+            }
+        }
         let may_write = false;
         let journal = self.store.journal_of(&self.task.storage_name, may_write).await?;
         journal_copy::read_update(&journal, seen.journal.as_ref()).await.map_err(Error::journal(&journal.name))

@@ -35,6 +35,8 @@ struct Addition {
 /// What must be written to bring the files up to date.
 pub struct JournalUpdate {
     pub copied: CopiedJournal,
+    /// The `kv_path` of the watchers that have claimed the journal.
+    pub owner: String,
     export: Option<Export>,
     addition: Addition,
 }
@@ -58,14 +60,24 @@ pub async fn read_update(
         if old.end.at.is_continued_by(&entries, &head.end) {
             let additions = old.additions + usize::from(!entries.is_empty());
             let copied = CopiedJournal { end: stored.reached_position(), additions, acknowledged, ..old.clone() };
-            return Ok(Some(JournalUpdate { copied, export: None, addition: Addition { entries } }));
+            return Ok(Some(JournalUpdate {
+                copied,
+                owner: head.owner.clone(),
+                export: None,
+                addition: Addition { entries },
+            }));
         }
     }
     let export = journal.export().await?;
     let end = ReachedPosition { id: export.id.clone(), at: export.end.clone() };
     let copied =
         CopiedJournal { name: journal.name.clone(), start: export.start.clone(), end, additions: 0, acknowledged };
-    Ok(Some(JournalUpdate { copied, export: Some(export), addition: Addition { entries: Vec::new() } }))
+    Ok(Some(JournalUpdate {
+        copied,
+        owner: head.owner.clone(),
+        export: Some(export),
+        addition: Addition { entries: Vec::new() },
+    }))
 }
 
 impl JournalUpdate {

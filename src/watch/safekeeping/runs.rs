@@ -168,16 +168,27 @@ impl Keeper {
         if !end.has_added || !has_states_in_this_consul {
             return Ok(None);
         }
+        if !self.is_missing_from_state(run, end).await? {
+            return Ok(None);
+        }
         // While Consul is rewound this fails, because the copy may yet be put back.
         self.refresh().await?;
-        let state = copy.state_in_consul(&run.note.workspace).await?;
+        let is_undone = self.is_missing_from_state(run, end).await?;
+        Ok(is_undone.then(|| "Consul was restored just after the run had saved its state".into()))
+    }
+
+    /// Whether the state in Consul lacks what the run has added.
+    async fn is_missing_from_state(&self, run: &LocalRun, end: &ApplyEnd) -> Result<bool, Error> {
+        let state = self.copy().state_in_consul(&run.note.workspace).await?;
         let is_as_before =
             !state.is_denied && (state.has_no_resources() || digest_of_state(&state) == run.state_before);
+        if !is_as_before {
+            return Ok(false);
+        }
         // A resource that was deleted by hand and made again with the same id leaves the state as it was.
         let has_all_that_was_added =
             !end.added_objects.is_empty() && end.added_objects.is_subset(&objects_in(&state.to_json()));
-        let is_undone = is_as_before && !has_all_that_was_added;
-        Ok(is_undone.then(|| "Consul was restored just after the run had saved its state".into()))
+        Ok(!has_all_that_was_added)
     }
 
     /// Pushes an unsaved state. Returns the reason if it can never be pushed. While it cannot be yet, the task is held.
