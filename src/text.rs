@@ -92,3 +92,13 @@ pub fn mark_later_lines(text: &str) -> String {
 pub fn normalized(text: &str) -> String {
     icu_normalizer::ComposingNormalizerBorrowed::new_nfc().normalize(text).into_owned()
 }
+
+/// Returns the major, minor and patch numbers. A suffix such as `-rc1` is ignored.
+pub fn version_numbers(version: &str) -> Option<[u32; 3]> {
+    let release = version.split(['-', '+']).next()?;
+    let mut numbers = Vec::new();
+    for part in release.split('.') {
+        numbers.push(part.parse().ok()?);
+    }
+    numbers.try_into().ok()
+}

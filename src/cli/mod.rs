@@ -1,12 +1,14 @@
 //! Parses the command line, and runs the subcommand that it names.
 
 mod docs;
+mod doctor;
 mod jobs;
 mod journal;
 mod log;
 mod migrate;
 mod output;
 mod publish;
+mod signals;
 mod task;
 mod watch;
 
@@ -34,6 +36,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Find out whether Sluice will work with your Azure or your Consul
+    Doctor(doctor::Options),
     /// Run the tasks of a Consul-Terraform-Sync configuration as services come and go
     #[command(visible_alias = "start")]
     Watch(watch::Options),
@@ -60,6 +64,7 @@ pub async fn run() -> Outcome {
         arguments.push("--help".into());
     }
     match Arguments::parse_from(arguments).command {
+        Command::Doctor(options) => doctor::run(options).await,
         Command::Watch(options) => watch::run(options).await,
         Command::Task(options) => task::run(options).await,
         Command::Journal(options) => journal::run(options).await,

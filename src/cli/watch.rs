@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use sluice::watch::{self, Command, Signals, config};
 use tokio::sync::mpsc;
 
-use super::log;
 use super::output::{Outcome, print};
+use super::{log, signals};
 
 const MAX_QUEUED_COMMANDS: usize = 16;
 
@@ -42,6 +42,8 @@ pub async fn run(options: Options) -> Outcome {
     if options.validate {
         return validate(&config).await;
     }
+    require_supported_system(std::env::consts::OS)?;
+
     let log_format = if options.log_json { log::Format::Json } else { log::Format::Text };
     let _log_guard = log::start(&config, log_format)?;
     for warning in &config.warnings {
@@ -64,6 +66,15 @@ pub async fn run(options: Options) -> Outcome {
     Ok(())
 }
 
+/// On Windows a watcher has no socket for the `task` commands, and cannot interrupt Terraform without killing it.
+fn require_supported_system(system: &str) -> Outcome {
+    if system == "windows" {
+        return Err("watch does not run on Windows, because Terraform could not save its state there when a run is \
+ interrupted. Run it under WSL or in a Linux container. -validate works here, and so do the `task` commands with -http-addr".into());
+    }
+    Ok(())
+}
+
 /// Prints the configuration's warnings and its tasks.
 async fn validate(config: &config::Config) -> Outcome {
     let machine_warnings = watch::missing_prerequisites(config).await;
@@ -77,9 +88,9 @@ async fn validate(config: &config::Config) -> Outcome {
 /// The first SIGTERM or Ctrl-C begins a shutdown, and the second interrupts Terraform.
 /// SIGHUP reloads the configuration.
 fn handle_os_signals(signals: Signals, commands: mpsc::Sender<Command>) -> std::io::Result<()> {
-    let mut terminate = os_signal::terminate()?;
-    let mut interrupt = os_signal::interrupt()?;
-    let mut hangup = os_signal::hangup()?;
+    let mut terminate = signals::terminate()?;
+    let mut interrupt = signals::interrupt()?;
+    let mut hangup = signals::hangup()?;
     tokio::spawn(async move {
         loop {
             tokio::select! {
@@ -100,26 +111,13 @@ fn handle_os_signals(signals: Signals, commands: mpsc::Sender<Command>) -> std::
     Ok(())
 }
 
-#[cfg(unix)]
-mod os_signal {
-    use std::io::Result;
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    use tokio::signal::unix::{Signal, SignalKind, signal};
-
-    pub fn terminate() -> Result<Signal> {
-        signal(SignalKind::terminate())
+    #[test]
+    fn windows_is_refused_with_a_way_out() {
+        assert!(require_supported_system("windows").unwrap_err().to_string().contains("WSL"));
+        assert!(require_supported_system("linux").is_ok() && require_supported_system("macos").is_ok());
     }
-
-    pub fn interrupt() -> Result<Signal> {
-        signal(SignalKind::interrupt())
-    }
-
-    pub fn hangup() -> Result<Signal> {
-        signal(SignalKind::hangup())
-    }
-}
-
-#[cfg(windows)]
-mod os_signal {
-    pub use tokio::signal::windows::{ctrl_break as hangup, ctrl_c as interrupt, ctrl_shutdown as terminate};
 }

@@ -10,9 +10,30 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use url::Url;
 
 use crate::clients::settings::Settings;
+use crate::clients::tls::{self, ClientCertificate, Trust};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:8500";
 const HTTPS_PORT: u16 = 443;
+/// Without pings, the requests on a connection that was silently cut would not fail until their timeouts, minutes later.
+const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum HttpVersion {
+    Http1,
+    Http2,
+    /// HTTP/2 if the server offers it over TLS.
+    Either,
+}
+
+impl HttpVersion {
+    pub fn alpn_names(self) -> &'static [&'static str] {
+        match self {
+            Self::Http1 => &["http/1.1"],
+            Self::Http2 => &["h2"],
+            Self::Either => &["h2", "http/1.1"],
+        }
+    }
+}
 
 /// How connections are made and kept.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,13 +75,22 @@ impl Resolve for FixedServerResolver {
 }
 
 /// Returns a builder for a client that reaches the server, and the server's URL.
-pub fn client_builder(settings: &Settings, transport: &Transport) -> Result<(ClientBuilder, Url), Box<dyn Error>> {
+pub fn client_builder(
+    settings: &Settings,
+    transport: &Transport,
+    version: HttpVersion,
+) -> Result<(ClientBuilder, Url), Box<dyn Error>> {
     let mut builder = reqwest::Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .connect_timeout(transport.connect_timeout)
         .tcp_keepalive(transport.keep_alive)
         .pool_idle_timeout(transport.idle_timeout)
         .pool_max_idle_per_host(transport.max_idle_connections);
+    builder = match version {
+        HttpVersion::Http1 => builder.http1_only(),
+        HttpVersion::Http2 => builder.http2_prior_knowledge().http2_keep_alive_interval(HTTP2_PING_INTERVAL),
+        HttpVersion::Either => builder,
+    };
 
     let default_scheme = if settings.flag("ssl")? == Some(true) { "https" } else { "http" };
     let scheme = settings.text("scheme").unwrap_or(default_scheme);
@@ -89,12 +119,6 @@ pub fn client_builder(settings: &Settings, transport: &Transport) -> Result<(Cli
         return Ok((builder.tls_certs_only([]), base_url));
     }
 
-    if let Some(authorities) = trusted_authorities(settings)? {
-        builder = builder.tls_certs_only(authorities);
-    }
-    if let Some(identity) = client_identity(settings)? {
-        builder = builder.identity(identity);
-    }
     if let Some(server_name) = settings.text("tls_server_name") {
         let host = base_url.host_str().unwrap_or_default();
         let port = base_url.port_or_known_default().unwrap_or(HTTPS_PORT);
@@ -102,8 +126,8 @@ pub fn client_builder(settings: &Settings, transport: &Transport) -> Result<(Cli
         builder = builder.dns_resolver(resolver).no_proxy();
         base_url.set_host(Some(server_name)).map_err(|_| "tls_server_name is not a host name")?;
     }
-    let is_insecure = settings.flag("insecure_https")? == Some(true) || settings.flag("ssl_verify")? == Some(false);
-    Ok((builder.tls_danger_accept_invalid_certs(is_insecure), base_url))
+    let tls = tls::client_config(trust(settings)?, client_certificate(settings)?, version.alpn_names())?;
+    Ok((builder.tls_backend_preconfigured(tls), base_url))
 }
 
 fn is_supported(url: &Url) -> bool {
@@ -115,8 +139,14 @@ pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host == "[::1]" || host.starts_with("127.")
 }
 
-/// Returns `None` if the settings name no authority, in which case the system's are trusted.
-fn trusted_authorities(settings: &Settings) -> Result<Option<Vec<reqwest::Certificate>>, String> {
+pub fn skips_verification(settings: &Settings) -> Result<bool, String> {
+    Ok(settings.flag("insecure_https")? == Some(true) || settings.flag("ssl_verify")? == Some(false))
+}
+
+fn trust(settings: &Settings) -> Result<Trust, String> {
+    if skips_verification(settings)? {
+        return Ok(Trust::Anyone);
+    }
     let mut pem_texts = Vec::new();
     if let Some(pem) = settings.text_or_file("ca_pem", "ca_file")? {
         pem_texts.push(pem);
@@ -130,24 +160,19 @@ fn trusted_authorities(settings: &Settings) -> Result<Option<Vec<reqwest::Certif
         }
     }
     if pem_texts.is_empty() {
-        return Ok(None);
+        return Ok(Trust::System);
     }
-    match reqwest::Certificate::from_pem_bundle(pem_texts.join("\n").as_bytes()) {
-        Ok(certificates) if !certificates.is_empty() => Ok(Some(certificates)),
-        _ => Err("ca_file, ca_pem or ca_path holds no PEM certificate".into()),
-    }
+    let authorities = tls::parse_certificates(pem_texts.join("\n").as_bytes());
+    Ok(Trust::Only(authorities.ok_or("ca_file, ca_pem or ca_path holds no PEM certificate")?))
 }
 
 /// Returns the client certificate with its key, if the settings have one.
-fn client_identity(settings: &Settings) -> Result<Option<reqwest::Identity>, String> {
+fn client_certificate(settings: &Settings) -> Result<Option<ClientCertificate>, String> {
     let certificate = settings.text_or_file("cert_pem", "cert_file")?;
     let key = settings.text_or_file("key_pem", "key_file")?;
     match (certificate, key) {
         (Some(certificate), Some(key)) => {
-            let pem = format!("{certificate}\n{key}\n");
-            let identity = reqwest::Identity::from_pem(pem.as_bytes())
-                .map_err(|_| "the client certificate or its key is not valid PEM")?;
-            Ok(Some(identity))
+            Ok(Some(ClientCertificate::from_pem(certificate.as_bytes(), key.as_bytes())?))
         }
         (None, None) => Ok(None),
         _ => Err("a client certificate needs both cert_file (or cert_pem) and key_file (or key_pem)".into()),

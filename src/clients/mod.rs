@@ -4,4 +4,5 @@ pub mod azure;
 pub mod consul;
 pub mod http;
 pub mod settings;
+pub mod tls;
 pub mod vault;

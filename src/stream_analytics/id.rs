@@ -24,6 +24,11 @@ impl JobId {
         format!("sluice-{readable_part}-{}", crate::text::digest(&name, 8))
     }
 
+    /// The ARM id of the job's resource group.
+    pub fn resource_group_id(&self) -> String {
+        format!("/subscriptions/{}/resourceGroups/{}", self.subscription, self.resource_group)
+    }
+
     /// The segments of the id, which are also the path of the job's URL.
     pub fn segments(&self) -> [&str; 8] {
         let Self { subscription, resource_group, name } = self;

@@ -41,3 +41,4 @@ mod terraform;
 pub use error::Error;
 pub use start::{Signals, inspect, missing_prerequisites, rename_task, resume_task, run};
 pub use supervisor::Command;
+pub use terraform::terraform_version;

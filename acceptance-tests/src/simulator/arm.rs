@@ -33,8 +33,8 @@ impl Azure {
         if let [_, _, "resourcegroups", group, "providers", "microsoft.resources", "deployments", name] = lower[..] {
             return self.deployment(group, name, request);
         }
-        if lower.contains(&"diagnosticsettings") {
-            return self.diagnostic_setting(lower.join("/"), request);
+        if ["diagnosticsettings", "userassignedidentities", "virtualnetworks"].iter().any(|kind| lower.contains(kind)) {
+            return self.plain_resource(lower.join("/"), request);
         } else if let ("GET", ["subscriptions", id]) = (request.method.as_str(), &lower[..]) {
             return Ok(Response::ok(json!({ "id": request.url.path(), "subscriptionId": id, "tenantId": TENANT })));
         }
@@ -95,16 +95,16 @@ impl Azure {
         Ok(Response::new(202, Value::Null).with("location", location).with("retry-after", "10"))
     }
 
-    /// They are only kept, for configurations that have one beside a job.
-    fn diagnostic_setting(&mut self, key: String, request: &Request) -> Outcome {
+    /// A resource that is only kept, for configurations and probes that have one beside a job.
+    fn plain_resource(&mut self, key: String, request: &Request) -> Outcome {
         if request.method == "PUT" {
             let (id, name) = (request.url.path(), key.rsplit('/').next());
-            self.diagnostic_settings
+            self.plain_resources
                 .insert(key.clone(), json!({ "id": id, "name": name, "properties": request.json()["properties"] }));
         } else if request.method == "DELETE" {
-            return Ok(Response::new(self.diagnostic_settings.remove(&key).map_or(204, |_| 200), Value::Null));
+            return Ok(Response::new(self.plain_resources.remove(&key).map_or(204, |_| 200), Value::Null));
         }
-        self.diagnostic_settings.get(&key).cloned().map(Response::ok).ok_or_else(not_found)
+        self.plain_resources.get(&key).cloned().map(Response::ok).ok_or_else(not_found)
     }
 
     fn list_jobs(&self, prefix: &str, request: &Request) -> Response {

@@ -35,7 +35,8 @@ pub struct Azure {
     /// Requests to this host are dropped, which is an outage for one client alone.
     pub unreachable_as: Option<String>,
     pub log: Vec<Logged>,
-    pub(super) diagnostic_settings: BTreeMap<String, Value>,
+    /// By lower-case id, the resources that have no behaviour here.
+    pub plain_resources: BTreeMap<String, Value>,
     pub assignments: Vec<Assignment>,
     /// How each token was asked for.
     pub sign_ins: Vec<String>,

@@ -29,7 +29,8 @@ impl Azure {
         let is_child = ["/inputs/", "/outputs/", "/functions/"].iter().any(|family| path.contains(family));
         let escapes_locks =
             request.method == "DELETE" && is_child && !self.settings.switches.delete_lock_covers_children;
-        if !escapes_locks {
+        let is_about_lock = path.contains("/locks/");
+        if !escapes_locks && !is_about_lock {
             for lock in &self.locks {
                 lock.admit(&request.method, path)?;
             }

@@ -17,6 +17,18 @@ const DEFINITIONS: [(&str, &str); 4] = [
 ];
 
 impl Azure {
+    fn denied_actions(&self) -> Vec<&str> {
+        let settings = &self.settings;
+        let actions = [
+            (settings.may_assign_roles, "Microsoft.Authorization/*/Delete"),
+            (settings.may_assign_roles, "Microsoft.Authorization/*/Write"),
+            (settings.may_use_deployments, "Microsoft.Resources/deployments/*"),
+            (settings.may_read_locks, "Microsoft.Authorization/locks/*"),
+            (settings.may_read_metrics, "Microsoft.Insights/*"),
+        ];
+        actions.into_iter().filter(|(is_allowed, _)| !is_allowed).map(|(_, action)| action).collect()
+    }
+
     /// `below` is what follows the provider's name in the path.
     pub(super) fn authorization(&mut self, scope: &str, below: &[&str], request: &Request) -> Outcome {
         let filter = request.query("$filter").unwrap_or_default();
@@ -44,12 +56,21 @@ impl Azure {
             ("GET", ["locks"]) => {
                 listed(self.locks.iter().filter(|lock| lies_in(&lock.scope, scope)).map(Lock::show).collect())
             }
-            ("GET", ["permissions"]) => {
-                let of_contributor = ["Microsoft.Authorization/*/Delete", "Microsoft.Authorization/*/Write"];
-                listed(
-                    json!([{ "actions": ["*"], "notActions": if self.settings.may_assign_roles { &[][..] } else { &of_contributor } }]),
-                )
+            ("PUT" | "DELETE", ["locks", _]) if !self.settings.may_assign_roles => Err(Response::injected(403)),
+            ("PUT", ["locks", _]) => {
+                let level = serde_json::from_value(request.json()["properties"]["level"].take());
+                let lock = Lock {
+                    scope: scope.into(),
+                    level: level.map_err(|_| Response::bad_request("The level is invalid."))?,
+                };
+                self.locks.push(lock.clone());
+                Ok(Response::new(201, lock.show()))
             }
+            ("DELETE", ["locks", _]) => {
+                self.locks.retain(|lock| lock.scope != scope);
+                Ok(Response::ok(Value::Null))
+            }
+            ("GET", ["permissions"]) => listed(json!([{ "actions": ["*"], "notActions": self.denied_actions() }])),
             ("GET", ["roleassignments"]) => {
                 let related = |own: &&Assignment| scope.starts_with(&own.scope) || own.scope.starts_with(scope);
                 let own = self.assignments.iter().filter(|own| filter == format!("principalId eq '{}'", own.principal));

@@ -1,5 +1,6 @@
 //! The acceptance tests, in one program so that they are linked once.
 
+mod doctor;
 mod events;
 mod job;
 mod release;

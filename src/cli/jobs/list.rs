@@ -17,8 +17,7 @@ use crate::cli::output::{Outcome, print};
 const COLUMNS: [&str; 5] = ["resource_group", "name", "state", "health", "marker"];
 
 pub async fn run(jobs: Vec<(Client, LiveJob)>, as_json: bool, check: bool) -> Outcome {
-    let descriptions = stream::iter(jobs).map(|(client, job)| describe(client, job));
-    let rows: Vec<Value> = descriptions.buffered(PARALLEL_JOBS).collect().await;
+    let rows = describe_all(jobs).await;
     print(&if as_json { format!("{:#}\n", json!(rows)) } else { to_table(&rows) })?;
 
     let problems: Vec<String> = rows.iter().filter_map(problem).collect();
@@ -28,8 +27,14 @@ pub async fn run(jobs: Vec<(Client, LiveJob)>, as_json: bool, check: bool) -> Ou
     Ok(())
 }
 
+/// Returns a row for each job, in the same order.
+pub async fn describe_all(jobs: Vec<(Client, LiveJob)>) -> Vec<Value> {
+    let descriptions = stream::iter(jobs).map(|(client, job)| describe(client, job));
+    descriptions.buffered(PARALLEL_JOBS).collect().await
+}
+
 /// Why the job of this row fails `--check`, if it does. What cannot be read does not pass.
-fn problem(row: &Value) -> Option<String> {
+pub fn problem(row: &Value) -> Option<String> {
     let problem = if row["down_through_sluice"] == true {
         "is down through Sluice"
     } else if row["health"] == "unhealthy" {

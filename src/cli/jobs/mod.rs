@@ -1,7 +1,7 @@
 //! The `jobs` subcommand. It works on a subscription's Stream Analytics jobs, and needs no Terraform state.
 
 mod history;
-mod list;
+pub mod list;
 mod restore;
 mod start;
 mod table;
@@ -82,7 +82,7 @@ enum Command {
     },
 }
 
-fn parse_name(text: &str) -> Result<String, String> {
+pub fn parse_name(text: &str) -> Result<String, String> {
     rules::name(text).map_err(|problem| format!("the name {problem}"))?;
     Ok(text.into())
 }
@@ -124,7 +124,7 @@ fn jobs_called(name: &str, mut jobs: Vec<(Client, LiveJob)>) -> Outcome<Vec<(Cli
     Ok(jobs)
 }
 
-fn only_job_called(name: &str, jobs: Vec<(Client, LiveJob)>) -> Outcome<Context> {
+pub fn only_job_called(name: &str, jobs: Vec<(Client, LiveJob)>) -> Outcome<Context> {
     let jobs = jobs_called(name, jobs)?;
     if let [(client, _)] = &jobs[..] {
         return Ok(context_for(client.clone()));

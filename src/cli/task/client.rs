@@ -4,10 +4,16 @@ use std::path::{Path, PathBuf};
 
 use reqwest::{ClientBuilder, Method, StatusCode};
 use serde_json::Value;
+use sluice::clients::http::HttpVersion;
+use sluice::clients::tls::{self, ClientCertificate, Trust};
 use sluice::watch::config::{self, Api, Config, ConfigPaths};
 use url::Url;
 
 use crate::cli::output::{Outcome, read_input};
+
+const VERSION_1_MESSAGE: &str = "-client-cert is of X.509 version 1, which a watcher does not take. Issue it again with an \
+extension:\n  echo extendedKeyUsage=clientAuth > client.ext\n  \
+openssl x509 -req -in client.csr -CA ca.pem -CAkey ca.key -extfile client.ext -out client.pem";
 
 #[derive(clap::Args)]
 pub struct ConnectionOptions {
@@ -102,6 +108,9 @@ impl ConnectionOptions {
     }
 
     fn connect_to_socket(&self, builder: ClientBuilder) -> Outcome<Client> {
+        if cfg!(windows) {
+            return Err("a watcher does not run on Windows; give -http-addr, the URL of one that runs elsewhere".into());
+        }
         let configured_path = self.load_config()?.map(|config| config.api.socket);
         let given_path = self.socket.clone().or(configured_path);
         let path = given_path.unwrap_or_else(|| Api::default_socket(Path::new("sync-tasks")));
@@ -115,26 +124,45 @@ impl ConnectionOptions {
         })
     }
 
-    fn connect_to_address(&self, mut builder: ClientBuilder, address: String) -> Outcome<Client> {
+    fn connect_to_address(&self, builder: ClientBuilder, address: String) -> Outcome<Client> {
         let url_text = if address.contains("://") { address.clone() } else { format!("http://{address}") };
         let base_url = match Url::parse(&url_text) {
             Ok(url) if url.has_host() => url,
             _ => return Err("-http-addr must be a URL such as https://localhost:8558".into()),
         };
 
-        let skips_verification = self.ssl_verify == Some(false);
-        builder = builder.tls_danger_accept_invalid_certs(skips_verification);
-        let authority_files = self.authority_files()?;
         // Plain HTTP needs no authorities. Passing an empty list avoids loading the system's.
-        if !authority_files.is_empty() || base_url.scheme() == "http" {
-            let bundle = read_pem_files(&authority_files)?;
-            builder = builder.tls_certs_only(reqwest::Certificate::from_pem_bundle(&bundle)?);
-        }
-        if let (Some(certificate), Some(key)) = (&self.client_cert, &self.client_key) {
-            let pem = read_pem_files(&[certificate.clone(), key.clone()])?;
-            builder = builder.identity(reqwest::Identity::from_pem(&pem)?);
-        }
+        let builder = if base_url.scheme() == "http" {
+            builder.tls_certs_only([])
+        } else {
+            builder.tls_backend_preconfigured(tls::client_config(
+                self.trust()?,
+                self.client_certificate()?,
+                HttpVersion::Http1.alpn_names(),
+            )?)
+        };
         Ok(Client { http: builder.build()?, base_url, location: address })
+    }
+
+    fn trust(&self) -> Outcome<Trust> {
+        if self.ssl_verify == Some(false) {
+            return Ok(Trust::Anyone);
+        }
+        let files = self.authority_files()?;
+        if files.is_empty() {
+            return Ok(Trust::System);
+        }
+        let authorities = tls::parse_certificates(&read_pem_files(&files)?);
+        Ok(Trust::Only(authorities.ok_or("-ca-cert or -ca-path holds no PEM certificate")?))
+    }
+
+    fn client_certificate(&self) -> Outcome<Option<ClientCertificate>> {
+        let (Some(certificate), Some(key)) = (&self.client_cert, &self.client_key) else { return Ok(None) };
+        let certificate = ClientCertificate::from_pem(&read_input(certificate)?, &read_input(key)?)?;
+        if certificate.is_version_1() {
+            return Err(VERSION_1_MESSAGE.into());
+        }
+        Ok(Some(certificate))
     }
 
     fn authority_files(&self) -> Outcome<Vec<PathBuf>> {

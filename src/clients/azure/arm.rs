@@ -150,6 +150,11 @@ impl Arm {
         url
     }
 
+    /// The URL of the resource with this ARM id.
+    pub fn url_of(&self, id: &str, api_version: &str) -> Url {
+        self.url(id.split('/').filter(|segment| !segment.is_empty()), api_version)
+    }
+
     /// Sends the request, with retries. Any status other than 2xx is an error.
     pub async fn send(&self, request: Request) -> Result<Reply, Error> {
         let Request { method, url, body, precondition, priority, guard } = request;

@@ -85,7 +85,8 @@ impl Client {
         result
     }
 
-    async fn send_blocking_query(
+    /// Like [`Self::await_change`], but a query that is dropped or ends early is not asked again.
+    pub async fn send_blocking_query(
         &self,
         scope: &Scope,
         subject: &Subject,

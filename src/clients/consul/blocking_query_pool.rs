@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use leaky_bucket::RateLimiter;
-use reqwest::{ClientBuilder, Method, Version};
+use reqwest::{Method, Version};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
 use super::catalog::MATCH_NO_NODE;
 use super::client::{Client, Error, Reply, Scope};
+use crate::clients::http::HttpVersion;
 
 pub const DEFAULT_MAX_CONNECTIONS: usize = 150;
 pub const POLLS_PER_SECOND: usize = 100;
@@ -23,11 +24,10 @@ const STREAMS_PER_CONNECTION: usize = 100;
 /// This many HTTP/1 connections are opened without first probing how many the agent accepts.
 const UNPROBED_CONNECTIONS: usize = 8;
 /// This many connections are left for this process's reads, for Terraform, and for other programs on the machine.
-const RESERVED_CONNECTIONS: usize = 28;
+pub const RESERVED_CONNECTIONS: usize = 28;
 /// Consul counts an HTTP/1 connection until its query ends, even if the client has died, so those queries are short.
 const HTTP1_WAIT: Duration = Duration::from_secs(120);
 const HTTP2_WAIT: Duration = Duration::from_secs(360);
-const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(20);
 /// No cluster reaches this index, so a query with it always waits.
 const UNREACHABLE_INDEX: &str = "9000000000000000000";
 
@@ -99,7 +99,7 @@ impl BlockingQueryPool {
         let all_are_full = connections.iter().all(|connection| connection.free_streams.available_permits() == 0);
         if all_are_full && connections.len() < self.max_connections {
             connections.push(Http2Connection {
-                client: self.client.with_separate_connections(http2_with_pings)?,
+                client: self.client.with_separate_connections(HttpVersion::Http2)?,
                 free_streams: Arc::new(Semaphore::new(STREAMS_PER_CONNECTION)),
             });
         }
@@ -117,7 +117,7 @@ impl BlockingQueryPool {
         if needs_more && may_probe {
             connections.probe_times.pop();
             let wanted = self.max_connections - connections.limit + RESERVED_CONNECTIONS;
-            let accepted = self.probe_free_connections(wanted).await?;
+            let accepted = self.client.count_free_connections(wanted).await?;
             let added = accepted.saturating_sub(RESERVED_CONNECTIONS);
             connections.free.add_permits(added);
             connections.limit += added;
@@ -134,13 +134,8 @@ impl BlockingQueryPool {
     }
 
     async fn detect_protocol(&self) -> Result<Connections, Error> {
-        if self.client.base_url.scheme() == "https" {
-            let client = self.client.with_separate_connections(std::convert::identity)?;
-            let request = client.request(Method::GET, "status/leader", &Scope::default());
-            let reply = client.send(request, &[]).await?;
-            if reply.version == Version::HTTP_2 {
-                return Ok(Connections::Http2(Vec::new()));
-            }
+        if self.client.speaks_http2().await? {
+            return Ok(Connections::Http2(Vec::new()));
         }
         let limit = UNPROBED_CONNECTIONS.min(self.max_connections);
         let first_probe = Instant::now();
@@ -152,10 +147,22 @@ impl BlockingQueryPool {
             probe_times: vec![second_probe, first_probe],
         }))
     }
+}
+
+impl Client {
+    /// Whether the agent offers HTTP/2, which it does only over TLS.
+    pub async fn speaks_http2(&self) -> Result<bool, Error> {
+        if !self.uses_tls() {
+            return Ok(false);
+        }
+        let client = self.with_separate_connections(HttpVersion::Either)?;
+        let request = client.request(Method::GET, "status/leader", &Scope::default());
+        Ok(client.send(request, &[]).await?.version == Version::HTTP_2)
+    }
 
     /// Opens `wanted` more connections at once, each with a short blocking query, and counts the accepted ones.
-    async fn probe_free_connections(&self, wanted: usize) -> Result<usize, Error> {
-        let client = self.client.with_separate_connections(|builder| builder.http1_only().pool_max_idle_per_host(0))?;
+    pub async fn count_free_connections(&self, wanted: usize) -> Result<usize, Error> {
+        let client = self.with_single_use_connections()?;
         let query = [("index", UNREACHABLE_INDEX), ("wait", "300ms"), MATCH_NO_NODE];
         let mut probes = Vec::new();
         for _ in 0..wanted {
@@ -174,9 +181,4 @@ fn was_connection_accepted(result: &Result<Reply, Error>) -> bool {
         Err(Error::NoAnswer(_)) => false,
         _ => true,
     }
-}
-
-/// Without pings, the queries on a connection that was silently cut would not fail until their timeouts, minutes later.
-fn http2_with_pings(builder: ClientBuilder) -> ClientBuilder {
-    builder.http2_prior_knowledge().http2_keep_alive_interval(HTTP2_PING_INTERVAL)
 }

@@ -8,7 +8,7 @@ use leaky_bucket::RateLimiter;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::HeaderValue;
-use reqwest::{ClientBuilder, Method, RequestBuilder, Response};
+use reqwest::{Method, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use url::Url;
 
 use super::connection::current_token;
 use crate::backoff::Backoff;
-use crate::clients::http::{Transport, client_builder};
+use crate::clients::http::{HttpVersion, Transport, client_builder, is_loopback};
 use crate::clients::settings::Settings;
 use crate::text::with_causes;
 
@@ -117,16 +117,13 @@ impl Reply {
     }
 }
 
-/// Sets which HTTP version a client speaks.
-type ConfigureProtocol = fn(ClientBuilder) -> ClientBuilder;
-
 impl Client {
     pub fn new(settings: Settings) -> Result<Self, Error> {
         Self::with_transport(settings, Transport::default())
     }
 
     pub fn with_transport(settings: Settings, transport: Transport) -> Result<Self, Error> {
-        let (http, base_url) = build_http_client(&settings, &transport, ClientBuilder::http1_only)?;
+        let (http, base_url) = build_http_client(&settings, &transport, HttpVersion::Http1)?;
         Ok(Self {
             http,
             base_url,
@@ -143,16 +140,32 @@ impl Client {
         Self { request_permits: Arc::new(Semaphore::new(MAX_PARALLEL_REQUESTS_IN_WATCHER)), ..self }
     }
 
+    pub fn uses_tls(&self) -> bool {
+        self.base_url.scheme() == "https"
+    }
+
+    /// Whether requests stay on this machine.
+    pub fn is_local(&self) -> bool {
+        self.base_url.host_str().is_some_and(is_loopback)
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.settings
     }
 
     /// Returns a clone that has its own connections. Blocking queries share those, so they stay open even if the
     /// transport says not to keep idle connections.
-    pub(super) fn with_separate_connections(&self, configure_protocol: ConfigureProtocol) -> Result<Self, Error> {
+    pub(super) fn with_separate_connections(&self, version: HttpVersion) -> Result<Self, Error> {
         let Transport { connect_timeout, keep_alive, .. } = self.transport;
         let transport = Transport { connect_timeout, keep_alive, ..Transport::default() };
-        let (http, _base_url) = build_http_client(&self.settings, &transport, configure_protocol)?;
+        let (http, _base_url) = build_http_client(&self.settings, &transport, version)?;
+        Ok(Self { http, ..self.clone() })
+    }
+
+    /// Returns a clone that opens a connection for each request, and closes it afterwards.
+    pub(super) fn with_single_use_connections(&self) -> Result<Self, Error> {
+        let transport = Transport { max_idle_connections: 0, ..self.transport };
+        let (http, _base_url) = build_http_client(&self.settings, &transport, HttpVersion::Http1)?;
         Ok(Self { http, ..self.clone() })
     }
 
@@ -289,10 +302,10 @@ fn header_text<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
 fn build_http_client(
     settings: &Settings,
     transport: &Transport,
-    configure_protocol: ConfigureProtocol,
+    version: HttpVersion,
 ) -> Result<(reqwest::Client, Url), Error> {
     let (builder, base_url) =
-        client_builder(settings, transport).map_err(|error| Error::Settings(with_causes(&*error)))?;
-    let http = configure_protocol(builder).build().map_err(|error| Error::Settings(with_causes(&error)))?;
+        client_builder(settings, transport, version).map_err(|error| Error::Settings(with_causes(&*error)))?;
+    let http = builder.build().map_err(|error| Error::Settings(with_causes(&error)))?;
     Ok((http, base_url))
 }

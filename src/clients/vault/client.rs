@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use super::connection::Connection;
-use crate::clients::http::client_builder;
+use crate::clients::http::{HttpVersion, client_builder};
 use crate::clients::settings::Settings;
 use crate::text::with_causes;
 
@@ -67,8 +67,8 @@ fn redirect_policy(attempt: Attempt<'_>) -> Action {
 impl Client {
     pub fn new(connection: &Connection) -> Result<Self, Error> {
         let settings = &connection.settings;
-        let (builder, base_url) =
-            client_builder(settings, &connection.transport).map_err(|error| Error::Settings(with_causes(&*error)))?;
+        let (builder, base_url) = client_builder(settings, &connection.transport, HttpVersion::Either)
+            .map_err(|error| Error::Settings(with_causes(&*error)))?;
         let builder = builder.redirect(Policy::custom(redirect_policy));
         Ok(Self {
             http: builder.build().map_err(|error| Error::Settings(with_causes(&error)))?,

@@ -18,7 +18,7 @@ use crate::stream_analytics::spec::{ChildId, Definition, Spec};
 
 pub(super) const STABLE_API: &str = "2020-03-01";
 /// Documents are read and written in this version because it has every kind. azurerm uses it for jobs and outputs too.
-pub(super) const PREVIEW_API: &str = "2021-10-01-preview";
+pub const PREVIEW_API: &str = "2021-10-01-preview";
 
 /// The version in which a child is written, and so also tested.
 ///
@@ -55,12 +55,8 @@ impl Client {
         Request::new(method, self.arm.url(path, api_version))
     }
 
-    pub(super) fn resource_url(&self, id: &str, api_version: &str) -> Url {
-        self.arm.url(id.split('/').filter(|segment| !segment.is_empty()), api_version)
-    }
-
     /// The URL of an action that needs no job, in the job's region.
-    pub(super) fn regional_url(&self, location: &str, action: &str) -> Url {
+    pub fn regional_url(&self, location: &str, action: &str) -> Url {
         let location = normalize_location(location);
         let service = ["subscriptions", &self.id.subscription, "providers", "Microsoft.StreamAnalytics"];
         self.arm.url(service.into_iter().chain(["locations", &location, action]), PREVIEW_API)

@@ -72,7 +72,7 @@ impl LiveJob {
         self.property("jobId")
     }
 
-    pub(super) fn location(&self) -> &str {
+    pub fn location(&self) -> &str {
         self.document["location"].as_str().unwrap_or_default()
     }
 

@@ -8,7 +8,7 @@
 //! | `request` | Converts a spec to the body of a request. |
 //! | `codec`, `json` | The conversion of single fields, which `observe` and `request` share. |
 //! | `client` | The [`Client`], and its requests that read and write a job. |
-//! | `transition`, `probes`, `connection_test`, `roles`, `locks`, `deployment` | Its other requests, by subject. |
+//! | `transition`, `probes`, `connection_test`, `roles`, `permissions`, `locks`, `deployment` | Its other requests, by subject. |
 //!
 //! Only the files of the last two rows do I/O.
 
@@ -22,6 +22,7 @@ mod live;
 mod locks;
 pub mod metrics;
 pub mod observe;
+mod permissions;
 mod probes;
 mod request;
 mod roles;
@@ -30,8 +31,10 @@ mod state;
 mod transition;
 
 pub use check_results::{Compilation, ConnectionTest};
-pub use client::Client;
+pub use client::{Client, PREVIEW_API};
 pub use live::{LiveJob, Tags};
+pub use locks::{LOCKS_API, Lock};
+pub use permissions::Permissions;
 pub use roles::ScopedRole;
 pub use start::Start;
 pub use state::JobState;

@@ -19,7 +19,7 @@ use crate::stream_analytics::spec::{Child, ChildId, Definition, Spec, Value};
 /// `known` is the spec that Sluice last knew. The result has only the children and the tags that `known` names,
 /// and takes its secrets and its spellings from there.
 pub fn observe(id: &JobId, known: &Spec, live: &LiveJob) -> Spec {
-    let group_id = resource_group_id(id);
+    let group_id = id.resource_group_id();
     let mut document = live.document.clone();
     let mut tags = live.tags();
     tags.retain(|name, _| names_tag(known, name));
@@ -72,7 +72,7 @@ pub fn observe_with_all_children(id: &JobId, known: &Spec, live: &LiveJob) -> Sp
 /// Converts each `raw` child of `old` to the kind that `new` gives it. Moving a child from `raw` to its proper kind is
 /// then no difference in itself.
 pub fn convert_raw_children(id: &JobId, mut old: Spec, new: &Spec) -> Spec {
-    let group_id = resource_group_id(id);
+    let group_id = id.resource_group_id();
     for (child_id, new_child) in &new.children {
         if let Some(wanted) = new_child.definition()
             && let Some(previous) = old.definition(child_id)
@@ -108,10 +108,6 @@ fn convert_raw_child(family: Family, raw: &Definition, wanted: &Definition, grou
         }
     }
     Some(converted)
-}
-
-fn resource_group_id(id: &JobId) -> String {
-    format!("/subscriptions/{}/resourceGroups/{}", id.subscription, id.resource_group)
 }
 
 /// `known` is `None` for a child that is being imported.

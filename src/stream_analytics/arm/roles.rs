@@ -7,13 +7,12 @@
 use serde_json::{Value as Json, json};
 
 use super::client::Client;
-use super::json::items;
 use super::live::LiveJob;
+use super::permissions::{AUTHORIZATION_API, Permissions};
 use crate::clients::azure::{self, FailureKind, Method, Request};
 use crate::stream_analytics::spec::roles::{Role, RoleAssignment};
 use crate::text::digest;
 
-const AUTHORIZATION_API: &str = "2022-04-01";
 const MANAGED_IDENTITY_API: &str = "2023-01-31";
 const ROLE_ASSIGNMENTS: &str = "roleAssignments";
 /// The permission that is needed to assign a role.
@@ -42,7 +41,7 @@ impl Client {
         filter: Option<Filter<'_>>,
     ) -> Result<Vec<Json>, azure::Error> {
         let id = format!("{scope}/providers/Microsoft.Authorization/{collection}");
-        let mut url = self.resource_url(&id, AUTHORIZATION_API);
+        let mut url = self.arm.url_of(&id, AUTHORIZATION_API);
         if let Some(Filter { property, value }) = filter {
             let escaped = value.replace('\'', "''");
             url.query_pairs_mut().append_pair("$filter", &format!("{property} eq '{escaped}'"));
@@ -69,7 +68,7 @@ impl Client {
 
     async fn role_definition_by_id(&self, scope: &str, id: &str) -> Result<Option<Json>, azure::Error> {
         let scoped_id = format!("{scope}/providers/Microsoft.Authorization/roleDefinitions/{}", role_guid(id));
-        let url = self.resource_url(&scoped_id, AUTHORIZATION_API);
+        let url = self.arm.url_of(&scoped_id, AUTHORIZATION_API);
         match self.arm.send(Request::new(Method::Get, url)).await {
             Ok(reply) => Ok(Some(reply.body)),
             Err(error) if error.is_not_found() => Ok(None),
@@ -79,11 +78,7 @@ impl Client {
 
     /// Whether whoever has signed in may assign roles at the role's scope. A Contributor may not.
     pub async fn may_grant(&self, role: &ScopedRole) -> Result<bool, azure::Error> {
-        let permissions = self.list_at_scope(&role.scope, "permissions", None).await?;
-        Ok(permissions.iter().any(|permission| {
-            let is_allowed = matches_any(&permission["actions"], ASSIGN_ROLE_ACTION);
-            is_allowed && !matches_any(&permission["notActions"], ASSIGN_ROLE_ACTION)
-        }))
+        Ok(Permissions::read(&self.arm, &role.scope).await?.allows(ASSIGN_ROLE_ACTION))
     }
 
     /// The ARM id that the assignment has if Sluice made it.
@@ -116,7 +111,7 @@ impl Client {
             "principalType": "ServicePrincipal",
             "description": format!("Made by Sluice for the Stream Analytics job {}", self.id.name),
         } });
-        let url = self.resource_url(&self.assignment_id(principal, role), AUTHORIZATION_API);
+        let url = self.arm.url_of(&self.assignment_id(principal, role), AUTHORIZATION_API);
         match self.arm.send(Request { body: Some(body), ..Request::new(Method::Put, url) }).await {
             Ok(_) => Ok(()),
             Err(error) if error.kind() == FailureKind::AlreadyExists => Ok(()),
@@ -126,7 +121,7 @@ impl Client {
 
     /// Deletes the assignment. One that does not exist counts as a success.
     pub async fn revoke(&self, assignment_id: &str) -> Result<(), azure::Error> {
-        let url = self.resource_url(assignment_id, AUTHORIZATION_API);
+        let url = self.arm.url_of(assignment_id, AUTHORIZATION_API);
         match self.arm.send(Request::new(Method::Delete, url)).await {
             Ok(_) => Ok(()),
             Err(error) if error.is_not_found() => Ok(()),
@@ -147,7 +142,7 @@ impl Client {
 
     /// The principal of a user-assigned identity. The job need not have that identity yet.
     pub async fn principal_of(&self, identity_id: &str) -> Result<Option<String>, azure::Error> {
-        let url = self.resource_url(identity_id, MANAGED_IDENTITY_API);
+        let url = self.arm.url_of(identity_id, MANAGED_IDENTITY_API);
         let identity = self.arm.send(Request::new(Method::Get, url)).await?.body;
         Ok(identity["properties"]["principalId"].as_str().map(String::from))
     }
@@ -156,12 +151,4 @@ impl Client {
 /// The GUID at the end of a role definition's id. It is the same at every scope.
 fn role_guid(definition_id: &str) -> String {
     definition_id.rsplit('/').next().unwrap_or_default().to_lowercase()
-}
-
-/// Whether one of `patterns` matches `action`. In a pattern, `*` stands for any text, and case does not matter.
-fn matches_any(patterns: &Json, action: &str) -> bool {
-    items(patterns).iter().filter_map(Json::as_str).any(|pattern| {
-        let expression = format!("(?i)^{}$", regex_lite::escape(pattern).replace(r"\*", ".*"));
-        regex_lite::Regex::new(&expression).is_ok_and(|regex| regex.is_match(action))
-    })
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::block::Block;
 use super::syntax::Node;
+use crate::text::version_numbers;
 
 /// A backend's type and settings.
 pub type Backend = (String, Value);
@@ -14,7 +15,7 @@ pub type Backend = (String, Value);
 pub const CLOUD_NOT_SUPPORTED: &str = "Terraform Cloud is not supported.";
 
 const BACKENDS_WITHOUT_WORKSPACES: [&str; 3] = ["http", "artifactory", "etcd"];
-const MIN_TERRAFORM_VERSION: [u32; 3] = [1, 4, 0];
+pub const MIN_TERRAFORM_VERSION: [u32; 3] = [1, 4, 0];
 
 #[derive(Debug)]
 pub struct Driver {
@@ -122,16 +123,6 @@ fn read_required_providers(driver: &mut Block) -> BTreeMap<String, Value> {
         requirements.insert(item.key, requirement);
     }
     requirements
-}
-
-/// Returns the major, minor and patch numbers. A suffix such as `-rc1` is ignored.
-fn version_numbers(version: &str) -> Option<[u32; 3]> {
-    let release = version.split(['-', '+']).next()?;
-    let mut numbers = Vec::new();
-    for part in release.split('.') {
-        numbers.push(part.parse().ok()?);
-    }
-    numbers.try_into().ok()
 }
 
 fn parse_exact_version(text: &str) -> Result<String, String> {

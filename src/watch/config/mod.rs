@@ -39,7 +39,7 @@ pub use conflicts::check_conflicts;
 pub use connections::NO_VAULT_MESSAGE;
 pub use credentials::{HIDDEN, without_credentials};
 pub use drift::{DriftAction, DriftSettings};
-pub use driver::{Backend, Driver};
+pub use driver::{Backend, Driver, MIN_TERRAFORM_VERSION};
 pub use logging::Syslog;
 pub use notification::{MessageFormat, Notification, Topic, parse_signing_key, parse_webhook_url};
 pub use provider::Provider;

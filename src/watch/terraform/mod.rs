@@ -25,7 +25,7 @@ pub use environment::TemplateSources;
 pub use folder::{Folder, local_module};
 pub use output::Output;
 pub use process::RunLimits;
-pub use program::find_program;
+pub use program::{find_program, terraform_version};
 pub use root_module::{JOURNAL_CURSOR_RESOURCE, LOCAL_STATES_FOLDER};
 pub use state::{State, objects_in, storage_name_of};
 pub use state_runner::StateRunner;

@@ -29,6 +29,12 @@ pub async fn find_program(driver: &Driver) -> Result<PathBuf, Error> {
     Ok(program)
 }
 
+/// The version of the program that tasks would run, if it reports one.
+pub async fn terraform_version(driver: &Driver) -> Result<Option<String>, Error> {
+    let program = find_program(driver).await?;
+    Ok(read_version(&program).await.as_str().map(String::from))
+}
+
 /// The driver's `path` is either the program itself, or the folder to search in place of `PATH`.
 fn search(driver: &Driver) -> Option<PathBuf> {
     let folders = match &driver.path {

@@ -1,0 +1,5 @@
+//! `doctor`, against the simulator and real Consul.
+
+mod azure;
+mod consul;
+mod rig;
