@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::disk;
-use super::journal_copy::{self, CopiedJournal, JournalUpdate};
+use super::journal_copy::{self, CopiedJournal, Extent, JournalUpdate};
 use crate::events::journal::{self, ReachedPosition};
 use crate::text::{digest, random_id};
 use crate::watch::config::Task;
@@ -113,7 +113,7 @@ impl TaskCopy<'_> {
     }
 
     /// Reads all that has changed between `seen` and `log`.
-    pub async fn read_update(&self, seen: &Seen, log: &RunLog) -> Result<Update, Error> {
+    pub async fn read_update(&self, seen: &Seen, log: &RunLog, extent: Extent) -> Result<Update, Error> {
         let task = self.task;
         // The states are read first, because the journal must have all that they were made from.
         let mut states = Vec::new();
@@ -134,11 +134,14 @@ impl TaskCopy<'_> {
             return Ok(Update { seen: new, states, journal: None });
         }
 
-        new.ledger = self.store.ledger(&task.storage_name).await?;
+        new.ledger = match extent {
+            Extent::WithoutProgress if seen.journal.is_some() => seen.ledger.clone(),
+            _ => self.store.ledger(&task.storage_name).await?,
+        };
         let control = self.store.control(&task.name).await?;
         new.skipped = control.skipped;
         new.destroyed = control.destroyed;
-        let journal = match self.read_journal_update(seen).await {
+        let journal = match self.read_journal_update(seen, extent).await {
             // A journal that is damaged must not keep a state from being saved. The copy stays as it is.
             Err(Error::Journal { cause: journal::Error::Damaged(_), .. }) => None,
             result => result?,
@@ -147,13 +150,13 @@ impl TaskCopy<'_> {
         Ok(Update { seen: new, states, journal })
     }
 
-    async fn read_journal_update(&self, seen: &Seen) -> Result<Option<JournalUpdate>, Error> {
+    async fn read_journal_update(&self, seen: &Seen, extent: Extent) -> Result<Option<JournalUpdate>, Error> {
         // Choosing the journal takes four reads. A journal that these watchers own stays their choice.
         if let Some(copied) = &seen.journal
             && seen.storage_name == self.task.storage_name
         {
             let journal = self.store.open_journal(&copied.name);
-            if let Ok(Some(update)) = journal_copy::read_update(&journal, Some(copied)).await
+            if let Ok(Some(update)) = journal_copy::read_update(&journal, Some(copied), extent).await
                 && update.owner == self.store.kv_path
                 && update.copied.end.id == copied.end.id
             {
@@ -162,7 +165,9 @@ impl TaskCopy<'_> {
         }
         let may_write = false;
         let journal = self.store.journal_of(&self.task.storage_name, may_write).await?;
-        journal_copy::read_update(&journal, seen.journal.as_ref()).await.map_err(Error::journal(&journal.name))
+        journal_copy::read_update(&journal, seen.journal.as_ref(), Extent::All)
+            .await
+            .map_err(Error::journal(&journal.name))
     }
 
     async fn changed_workspaces(&self, seen: &Seen, log: &RunLog) -> Result<BTreeSet<String>, Error> {

@@ -17,6 +17,15 @@ const ADDITIONS_FOLDER: &str = "entries";
 /// After this many additions, the journal is exported anew.
 const MAX_ADDITIONS: usize = 500;
 
+/// How much of the copy to bring up to date.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Extent {
+    All,
+    /// All but the ledger and the acknowledgements. If those are behind after a restore, elements are only applied again
+    /// to the states that they have.
+    WithoutProgress,
+}
+
 /// What the files have.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct CopiedJournal {
@@ -45,8 +54,12 @@ pub struct JournalUpdate {
 pub async fn read_update(
     journal: &Journal,
     old: Option<&CopiedJournal>,
+    extent: Extent,
 ) -> Result<Option<JournalUpdate>, journal::Error> {
-    let acknowledged = journal.consumers().await?;
+    let acknowledged = match old {
+        Some(old) if extent == Extent::WithoutProgress => old.acknowledged.clone(),
+        _ => journal.consumers().await?,
+    };
     let stored = journal.head().await?;
     if !stored.exists() {
         return Ok(None);

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::copy::{Seen, TaskCopy};
+use super::journal_copy::Extent;
 use super::local_run::LocalRun;
 use super::rules;
 use crate::events::journal;
@@ -82,6 +83,22 @@ impl Keeper {
     ///
     /// If Consul was rewound, this changes nothing, and fails with [`Error::Held`].
     pub(super) async fn edit(&self, change: impl Fn(&mut RunLog) -> Result<(), Error>) -> Result<RunLog, Error> {
+        self.edit_and_copy(Extent::All, change).await
+    }
+
+    /// Like [`Self::edit`], for the two edits that every run makes. The refresh that follows each copies the rest.
+    pub(super) async fn edit_for_run(
+        &self,
+        change: impl Fn(&mut RunLog) -> Result<(), Error>,
+    ) -> Result<RunLog, Error> {
+        self.edit_and_copy(Extent::WithoutProgress, change).await
+    }
+
+    async fn edit_and_copy(
+        &self,
+        extent: Extent,
+        change: impl Fn(&mut RunLog) -> Result<(), Error>,
+    ) -> Result<RunLog, Error> {
         let _editing = self.editing.lock().await;
         let storage_name = &self.task.storage_name;
         let seen = self.copy().read_seen()?;
@@ -95,7 +112,7 @@ impl Keeper {
                 self.publish(&stored.value);
                 return Err(error);
             }
-            let mut update = self.copy().read_update(&seen, &log).await?;
+            let mut update = self.copy().read_update(&seen, &log, extent).await?;
             let journal_end = update.journal_end();
             if journal_end.is_some() && journal_end != log.journal_end && log.rewind.is_none() {
                 log.journal_end = journal_end;

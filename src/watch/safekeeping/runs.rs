@@ -70,7 +70,7 @@ impl Keeper {
             rules::add_note(log, &run, &copy_id, unix_milliseconds());
             Ok(())
         };
-        if let Err(error) = self.edit(add_note).await {
+        if let Err(error) = self.edit_for_run(add_note).await {
             // The note may have been written in spite of the error.
             self.end_run(&run.id, ApplyEnd::nothing_applied(), None);
             return Err(error);
@@ -142,7 +142,7 @@ impl Keeper {
             }
             Ok(())
         };
-        let log = self.edit(clear_note).await?;
+        let log = self.edit_for_run(clear_note).await?;
         if let Some(uncertainty) = &uncertainty {
             self.report_if_unlisted(uncertainty, &log);
         }
