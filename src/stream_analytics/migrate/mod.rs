@@ -18,6 +18,7 @@ mod providers;
 mod references;
 mod source;
 mod state;
+mod state_resources;
 mod translate;
 mod traversal;
 

@@ -2,14 +2,13 @@
 //! module does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::LazyLock;
 
-use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::comments::Attributes;
-use super::names::{self, ChildType, JOB_TYPE, SCHEDULE_TYPE, STORAGE_ACCOUNT_TYPE, TYPE_PREFIX};
+use super::names::{self, ChildType, JOB_TYPE, SCHEDULE_TYPE, STORAGE_ACCOUNT_TYPE};
+use super::state_resources::{Resource, array_items, read_resources, without_instance_keys};
 use crate::hcl::writer::{self, Hcl};
 use crate::stream_analytics::id::JobId;
 use crate::stream_analytics::schema::field::{Field, Form, Named, Presence, Spelling};
@@ -18,52 +17,9 @@ use crate::stream_analytics::schema::job::{STORAGE_ACCOUNT, STREAMING_UNITS, TAG
 use crate::stream_analytics::schema::kinds::AUTHENTICATION;
 use crate::stream_analytics::spec::{self, compare::same_value};
 
-/// The number of parts that a job's id has when it is split at `/`, including the empty first one.
-const JOB_ID_PARTS: usize = 9;
-
-/// One instance of a Stream Analytics resource of azurerm.
-struct Resource<'a> {
-    address: &'a str,
-    resource_type: &'a str,
-    /// The resource's name in the configuration, which need not be its name in Azure.
-    name: &'a str,
-    values: &'a Value,
-}
-
-impl<'a> Resource<'a> {
-    /// Returns `None` for a data source, and for a resource of another type.
-    fn from_json(resource: &'a Value) -> Option<Self> {
-        let resource_type = resource["type"].as_str()?;
-        if resource["mode"] != "managed" || !resource_type.starts_with(TYPE_PREFIX) {
-            return None;
-        }
-        Some(Self {
-            address: resource["address"].as_str()?,
-            resource_type,
-            name: resource["name"].as_str()?,
-            values: &resource["values"],
-        })
-    }
-
-    fn id(&self) -> &'a str {
-        self.values["id"].as_str().unwrap_or_default()
-    }
-
-    /// Returns the id of the job that this resource belongs to, in lower case. A child's id starts with its job's.
-    fn job_key(&self) -> String {
-        let parts: Vec<&str> = self.id().split('/').take(JOB_ID_PARTS).collect();
-        parts.join("/").to_lowercase()
-    }
-}
-
 /// Returns the configuration for every job in `state`, or only for those whose name or address is `only_job`.
 pub fn configuration_from_state(state: &Value, only_job: Option<&str>) -> Result<String, String> {
-    // The JSON of a saved plan has the state in `prior_state`.
-    let root_module = state["values"].get("root_module").or(state["prior_state"]["values"].get("root_module"));
-    let root_module =
-        root_module.ok_or("this is not the output of `terraform show -json` for a state that has resources")?;
-    let mut resources = Vec::new();
-    collect_resources(root_module, &mut resources);
+    let resources = read_resources(state)?;
     let jobs = select_jobs(&resources, only_job)?;
 
     let mut children_by_job = BTreeMap::<String, Vec<&Resource>>::new();
@@ -95,13 +51,6 @@ pub fn configuration_from_state(state: &Value, only_job: Option<&str>) -> Result
     let staying_resources = children_by_job.values().flatten().map(|child| without_instance_keys(child.address));
     text += &write_removals(&folded_addresses, &staying_resources.collect());
     Ok(format!("{}\n", text.trim_end()))
-}
-
-fn collect_resources<'a>(module: &'a Value, resources: &mut Vec<Resource<'a>>) {
-    resources.extend(array_items(&module["resources"]).iter().filter_map(Resource::from_json));
-    for child_module in array_items(&module["child_modules"]) {
-        collect_resources(child_module, resources);
-    }
 }
 
 fn select_jobs<'a>(resources: &'a [Resource<'a>], only_job: Option<&str>) -> Result<Vec<&'a Resource<'a>>, String> {
@@ -149,18 +98,6 @@ fn write_removals(folded_addresses: &BTreeSet<&str>, staying_resources: &BTreeSe
         text += &format!("#   terraform state rm '{escaped}'\n");
     }
     text
-}
-
-/// Returns the items of an array, and none for any other value.
-fn array_items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Turns `module.a["x"].b.c[0]` into `module.a.b.c`.
-fn without_instance_keys(address: &str) -> String {
-    static KEYS: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r#"\[(\d+|"(\\.|[^"\\])*")\]"#).expect("the pattern is valid"));
-    KEYS.replace_all(address, "").into()
 }
 
 /// Hands out HCL identifiers, and never the same one twice.
@@ -351,6 +288,7 @@ fn write_moved_resource(old: &Resource, label: &str, body: &Attributes) -> Strin
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stream_analytics::migrate::names::TYPE_PREFIX;
 
     /// Returns one instance of a module with a job and an output. Its key holds a `]`, which must not end the index.
     fn module_instance(job_name: &str) -> Value {
