@@ -1,6 +1,6 @@
 //! The `migrate` subcommand, which translates azurerm's Stream Analytics resources into Sluice's.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use sluice::files::Draft;
 use sluice::stream_analytics::migrate::{self, Migration, RewrittenFile};
@@ -15,6 +15,9 @@ pub struct Options {
     /// With a folder: write the changes. Without this they are only shown
     #[arg(long)]
     write: bool,
+    /// With a folder: the output of `terraform show -json`, for children whose job the files do not show
+    #[arg(long, value_name = "FILE")]
+    state: Option<PathBuf>,
     /// With a state: only the job with this name or address
     #[arg(long)]
     job: Option<String>,
@@ -26,14 +29,18 @@ pub fn run(options: &Options) -> Outcome {
 
 /// Prints a configuration for the jobs in the output of `terraform show -json`.
 fn migrate_state(options: &Options) -> Outcome {
-    if options.write {
-        return Err("--write needs a configuration's folder, as in `migrate . --write`".into());
+    if options.write || options.state.is_some() {
+        return Err("--write and --state need a configuration's folder, as in `migrate . --write`".into());
     }
-    let text = sluice::text::decode_text_file(&read_input(&options.file)?)?;
-    let state = serde_json::from_str(&text).map_err(|error| {
-        format!("the input is not JSON ({error}); give it a folder, or the output of `terraform show -json`")
-    })?;
-    print(&migrate::configuration_from_state(&state, options.job.as_deref())?)
+    print(&migrate::configuration_from_state(&read_state(&options.file)?, options.job.as_deref())?)
+}
+
+fn read_state(path: &Path) -> Outcome<serde_json::Value> {
+    let text = sluice::text::decode_text_file(&read_input(path)?)?;
+    let advise = |error| {
+        format!("{} is not JSON ({error}); a state must be the output of `terraform show -json`", path.display())
+    };
+    Ok(serde_json::from_str(&text).map_err(advise)?)
 }
 
 /// Shows how the files of a configuration change, and with `--write` changes them.
@@ -41,7 +48,8 @@ fn migrate_folder(options: &Options) -> Outcome {
     if options.job.is_some() {
         return Err("--job works only with a state; in a folder, all jobs are migrated together".into());
     }
-    let Migration { files, problems, notes } = migrate::in_place(&options.file);
+    let state = options.state.as_deref().map(read_state).transpose()?;
+    let Migration { files, problems, notes } = migrate::in_place(&options.file, state.as_ref());
     if !problems.is_empty() {
         let problems = sluice::text::indented_lines(&problems);
         return Err(format!("nothing was written, as these cannot be translated:\n{problems}").into());

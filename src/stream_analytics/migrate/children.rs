@@ -1,21 +1,19 @@
 //! Finds the job that each of azurerm's inputs, outputs, functions and storage accounts belongs to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hcl_edit::expr::Expression;
 
 use super::findings::Findings;
-use super::names::{self, ChildType, JOB_TYPE, STORAGE_ACCOUNT_TYPE};
-use super::source::{Module, SourceBlock, SourceExpression};
+use super::links::{Condition, JobChoice, JobFinder, JobIndex, link_of};
+use super::names::{self, ChildType, STORAGE_ACCOUNT_TYPE};
+use super::source::{Module, SourceBlock};
+use super::state_links::{Placement, StateLinks};
 use super::traversal::{INSTANCE_KEYS, Reference, whole_job_name};
 
-/// The attributes by which a child names its job.
-pub const JOB_LINK_ATTRIBUTES: [&str; 2] = ["stream_analytics_job_name", "stream_analytics_job_id"];
+pub const GIVE_THE_STATE: &str = "run `terraform show -json > state.json`, and give --state state.json";
 
-/// How many locals are followed from a child to its job. The limit ends a cycle of locals.
-const MAX_LOCAL_DEPTH: usize = 16;
-
-/// A resource that becomes a part of a job.
+/// A resource that becomes a part of a job. One whose link chooses between jobs is a child of each.
 pub struct Child<'a> {
     pub resource: SourceBlock<'a>,
     /// This is `None` for the job's storage account.
@@ -23,7 +21,9 @@ pub struct Child<'a> {
     pub job: SourceBlock<'a>,
     /// The index of the job's instance that the child belongs to. It is `None` if the job is not repeated, or if the
     /// child is in each of its instances.
-    pub job_index: Option<SourceExpression<'a>>,
+    pub job_index: Option<JobIndex<'a>>,
+    /// The child is in this job if all of these hold.
+    pub conditions: Vec<Condition<'a>>,
     /// Whether the child is repeated just as the job is, so that it needs no loop of its own inside the job.
     pub shares_job_loop: bool,
 }
@@ -32,30 +32,32 @@ impl Child<'_> {
     pub fn is_storage_account(&self) -> bool {
         self.child_type.is_none()
     }
-
-    pub fn job_is_repeated(&self) -> bool {
-        Repetition::of(self.job).is_some()
-    }
 }
 
 /// A module's children, indexed by their own address and by their job's.
 #[derive(Default)]
 pub struct Children<'a> {
     pub all: Vec<Child<'a>>,
-    index_by_address: BTreeMap<String, usize>,
+    indexes_by_address: BTreeMap<String, Vec<usize>>,
     indexes_by_job: BTreeMap<String, Vec<usize>>,
 }
 
 impl<'a> Children<'a> {
     fn add(&mut self, child: Child<'a>) {
         let index = self.all.len();
-        self.index_by_address.insert(child.resource.address(), index);
+        self.indexes_by_address.entry(child.resource.address()).or_default().push(index);
         self.indexes_by_job.entry(child.job.address()).or_default().push(index);
         self.all.push(child);
     }
 
     pub fn by_address(&self, address: &str) -> Option<&Child<'a>> {
-        self.index_by_address.get(address).map(|index| &self.all[*index])
+        self.indexes_by_address.get(address)?.first().map(|index| &self.all[*index])
+    }
+
+    /// The addresses of the jobs that the child with this address can be in.
+    pub fn jobs_of(&self, address: &str) -> Vec<String> {
+        let indexes = self.indexes_by_address.get(address).into_iter().flatten();
+        indexes.map(|index| self.all[*index].job.address()).collect()
     }
 
     pub fn of_job(&self, job: SourceBlock<'_>) -> Vec<&Child<'a>> {
@@ -95,39 +97,106 @@ impl<'a> Repetition<'a> {
     }
 }
 
-pub fn jobs(module: &Module) -> impl Iterator<Item = SourceBlock<'_>> {
-    module.blocks("resource").filter(|resource| resource.resource_type() == JOB_TYPE)
+/// What is known beyond the module whose children are being found.
+pub struct Surroundings<'a> {
+    pub state: Option<&'a StateLinks<'a>>,
+    /// How the addresses of the module's resources begin, for each of its calls.
+    pub address_prefixes: Vec<String>,
+    /// The names of all jobs in the configuration, in lower case. `None` unless each is a literal.
+    pub job_names: Option<&'a BTreeSet<String>>,
 }
 
-/// Finds the children whose job is in the same module. Each other child gets a note, and stays with azurerm.
-pub fn find_children<'a>(module: &'a Module, findings: &Findings) -> Children<'a> {
+/// Finds the children whose job is in the same module. Any other child is a problem, unless its job is known to be
+/// managed elsewhere: a job that moved without it could still not be changed while it runs.
+pub fn find_children<'a>(module: &'a Module, surroundings: &Surroundings<'_>, findings: &Findings) -> Children<'a> {
     let job_finder = JobFinder::new(module);
     let mut children = Children::default();
-    for resource in module.blocks("resource") {
+    for resource in module.blocks("resource").filter(|resource| names::is_child(resource.resource_type())) {
         let child_type = names::child_type(resource.resource_type());
-        if child_type.is_none() && resource.resource_type() != STORAGE_ACCOUNT_TYPE {
-            continue;
-        }
-        let Some(JobInstance { job, index }) = job_finder.job_of(resource) else {
-            let note = format!(
-                "{} stays with azurerm, because its job was not found in the same module. azurerm cannot change it \
-                 while the job runs. To migrate it, put it in the job's module and make it refer to the job's resource",
-                resource.address()
+        let choices = job_finder
+            .jobs_of(resource)
+            .unwrap_or_else(|| Vec::from_iter(settle(resource, &job_finder, surroundings, findings)));
+        let is_known_type = child_type.is_some() || resource.resource_type() == STORAGE_ACCOUNT_TYPE;
+        if !is_known_type && !choices.is_empty() {
+            findings.problem(
+                resource.location(),
+                "Sluice does not know this type. Migrate from the state, and describe it as `raw`",
             );
-            findings.note(resource.location(), note);
             continue;
-        };
-        if is_in_another_group(resource, job) {
-            let problem =
-                format!("its resource_group_name is not that of {}; name the job of that group", job.address());
-            findings.problem(resource.location(), problem);
         }
-        let is_indexed_by_own_key = index.is_none_or(|index| INSTANCE_KEYS.contains(&index.text()));
-        let shares_job_loop = is_indexed_by_own_key && is_repeated_like_job(resource, job);
-        let job_index = if shares_job_loop { None } else { index };
-        children.add(Child { resource, child_type, job, job_index, shares_job_loop });
+        for JobChoice { job, index, conditions } in choices {
+            if is_in_another_group(resource, job) {
+                let problem =
+                    format!("its resource_group_name is not that of {}; name the job of that group", job.address());
+                findings.problem(resource.location(), problem);
+            }
+            let shares_job_loop = index.as_ref().is_none_or(is_own_key) && is_repeated_like_job(resource, job);
+            let job_index = if shares_job_loop { None } else { index };
+            children.add(Child { resource, child_type, job, job_index, conditions, shares_job_loop });
+        }
     }
     children
+}
+
+fn is_own_key(index: &JobIndex<'_>) -> bool {
+    match index {
+        JobIndex::Written(index) | JobIndex::Wrapping(index) => INSTANCE_KEYS.contains(&index.text()),
+        JobIndex::OwnKey => true,
+        JobIndex::Literal(_) => false,
+    }
+}
+
+/// Finds the job of a child whose link cannot be followed, or reports why there is none.
+fn settle<'a>(
+    child: SourceBlock<'a>,
+    job_finder: &JobFinder<'a>,
+    surroundings: &Surroundings<'_>,
+    findings: &Findings,
+) -> Option<JobChoice<'a>> {
+    let address = child.address();
+    let location = child.location();
+    let addresses: Vec<_> = surroundings.address_prefixes.iter().map(|prefix| format!("{prefix}{address}")).collect();
+    let placement = match surroundings.state {
+        _ if names_foreign_job(child, surroundings) => Placement::InForeignJobs,
+        Some(state) => state.place(&addresses),
+        None => {
+            findings.problem(location, format!("the files do not show which job {address} belongs to. Make it refer to the job's resource; or {GIVE_THE_STATE}"));
+            return None;
+        }
+    };
+    match placement {
+        Placement::InJob { resource_name, index } => {
+            let Some(job) = job_finder.job(&resource_name).filter(|job| job.is_repeated() == index.is_some()) else {
+                findings.problem(location, "the state does not fit the files; apply them first");
+                return None;
+            };
+            let note = format!(
+                "{address} goes into {}, where the state has it. Its link no longer chooses the job, so check that for each other workspace",
+                job.address()
+            );
+            findings.note(location, note);
+            return Some(JobChoice::always(job, index));
+        }
+        Placement::InForeignJobs => {
+            findings.note(location, format!("{address} stays with azurerm, because its job is not managed here. azurerm cannot change it while that job runs"));
+        }
+        Placement::InOtherModule(job) => {
+            findings.problem(location, format!("{address} belongs to {job}, which is in another module. Move it into that module with a `moved` block, and apply that first; or migrate from the state"));
+        }
+        Placement::Unsettled => {
+            findings.problem(location, format!("neither the files nor the state show one job for {address}. Make it refer to the job's resource, or remove it if it has no instance"));
+        }
+    }
+    None
+}
+
+/// Whether the child names its job by a literal that is the name of no job in the configuration.
+fn names_foreign_job(child: SourceBlock<'_>, surroundings: &Surroundings<'_>) -> bool {
+    let Some(job_names) = surroundings.job_names else { return false };
+    let Some(link) = link_of(child).and_then(|link| link.expression.as_str()) else { return false };
+    // The link may be an id, which ends in the name.
+    let name = link.rsplit('/').next().unwrap_or_default();
+    !job_names.contains(&name.to_lowercase())
 }
 
 /// Whether the child has the same `for_each` or `count` as the job, or loops over the job itself.
@@ -155,81 +224,5 @@ fn is_in_another_group(child: SourceBlock<'_>, job: SourceBlock<'_>) -> bool {
     match referenced_job(child_group) {
         Some(name) => name != job.resource_name() && Some(name) != referenced_job(job_group),
         None => false,
-    }
-}
-
-struct JobInstance<'a> {
-    job: SourceBlock<'a>,
-    /// The index with which the child refers to a repeated job.
-    index: Option<SourceExpression<'a>>,
-}
-
-/// Resolves a child's *link*, which is the value of one of [`JOB_LINK_ATTRIBUTES`], to a job of the same module.
-struct JobFinder<'a> {
-    module: &'a Module,
-    /// The jobs by their `name`, as it is written.
-    jobs_by_name: BTreeMap<&'a str, Vec<SourceBlock<'a>>>,
-}
-
-impl<'a> JobFinder<'a> {
-    fn new(module: &'a Module) -> Self {
-        let mut jobs_by_name = BTreeMap::<_, Vec<_>>::new();
-        for job in jobs(module) {
-            jobs_by_name.entry(job.attribute_text("name").unwrap_or_default()).or_default().push(job);
-        }
-        Self { module, jobs_by_name }
-    }
-
-    fn job_of(&self, child: SourceBlock<'a>) -> Option<JobInstance<'a>> {
-        let expression = JOB_LINK_ATTRIBUTES.iter().find_map(|name| child.attribute(name))?;
-        self.resolve(child, SourceExpression { file: child.file, expression }, 0)
-    }
-
-    fn resolve(&self, child: SourceBlock<'a>, link: SourceExpression<'a>, depth: usize) -> Option<JobInstance<'a>> {
-        self.resolve_by_reference(child, link, depth).or_else(|| self.resolve_by_name(child, link))
-    }
-
-    /// Follows a reference to the job. It may go through `each.value` or through locals.
-    fn resolve_by_reference(
-        &self,
-        child: SourceBlock<'a>,
-        link: SourceExpression<'a>,
-        depth: usize,
-    ) -> Option<JobInstance<'a>> {
-        let reference = Reference::of(link.expression)?;
-        let name = reference.name_at(0)?;
-        match reference.root {
-            JOB_TYPE => {
-                let job = self.job_resource(name)?;
-                let index = reference.index_at(1).map(|expression| SourceExpression { file: link.file, expression });
-                let is_repeated = Repetition::of(job).is_some();
-                (is_repeated == index.is_some()).then_some(JobInstance { job, index })
-            }
-            "each" if name == "value" => {
-                let job_name = whole_job_name(child.attribute("for_each")?)?;
-                Some(JobInstance { job: self.job_resource(job_name)?, index: None })
-            }
-            "local" if reference.steps.len() == 1 && depth < MAX_LOCAL_DEPTH => {
-                self.resolve(child, self.module.local(name)?, depth + 1)
-            }
-            _ => None,
-        }
-    }
-
-    /// Finds a job whose `name` is written just as the link is. It must also be in the same resource group and, if it
-    /// is repeated, in the same loop.
-    fn resolve_by_name(&self, child: SourceBlock<'a>, link: SourceExpression<'a>) -> Option<JobInstance<'a>> {
-        for &job in self.jobs_by_name.get(link.text())? {
-            let has_same = |attribute: &str| job.attribute_text(attribute) == child.attribute_text(attribute);
-            let loop_matches = Repetition::of(job).is_none() || (has_same("for_each") && has_same("count"));
-            if has_same("resource_group_name") && loop_matches {
-                return Some(JobInstance { job, index: None });
-            }
-        }
-        None
-    }
-
-    fn job_resource(&self, name: &str) -> Option<SourceBlock<'a>> {
-        self.module.block("resource", &[JOB_TYPE, name])
     }
 }

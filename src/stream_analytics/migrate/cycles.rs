@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::Body;
 
-use super::children::{Child, Children, JOB_LINK_ATTRIBUTES};
+use super::children::{Child, Children};
 use super::findings::Findings;
-use super::source::{Module, ModuleIndex, ROOT_MODULE, SourceBlock};
+use super::links::{JOB_LINK_ATTRIBUTES, JobIndex};
+use super::source::{Module, ModuleIndex, ROOT_MODULE, SourceBlock, SourceExpression};
 use super::traversal::{Reference, for_each_reference};
 
 /// One `module` block.
@@ -42,15 +43,23 @@ impl DependencyGraph<'_> {
     pub fn report_cycles(&self, findings: &Findings) {
         for child in &self.children.all {
             for value in kept_values(child) {
-                for address in referenced_addresses(value) {
+                for address in referenced_addresses(value.expression) {
                     if let Some(chain) = self.chain_to_job(&address, child.job)
-                        && !is_inlined(&chain)
+                        && !self.is_inlined(&chain)
                     {
-                        findings.problem(child.resource.file.location_of(value), describe_cycle(child, &chain));
+                        findings.problem(value.file.location_of(value.expression), describe_cycle(child, &chain));
                     }
                 }
             }
         }
+    }
+
+    /// Whether the chain is a reference to the job that is direct, or is all that one local holds. Such a reference makes
+    /// no cycle, because it is replaced by its value.
+    fn is_inlined(&self, chain: &[String]) -> bool {
+        let [first, _job] = chain else { return chain.len() == 1 };
+        let local = first.strip_prefix("local.").and_then(|name| self.module_at(self.call_paths.first()?).local(name));
+        local.is_some_and(|local| Reference::of(local.expression).is_some())
     }
 
     /// Returns a chain of addresses that leads from `start` to `job` or to one of its children, including both ends.
@@ -123,16 +132,6 @@ impl DependencyGraph<'_> {
     }
 }
 
-/// Whether the chain is a reference to the job that is direct, or goes through just one local. Such a reference makes
-/// no cycle, because it is replaced by its value.
-fn is_inlined(chain: &[String]) -> bool {
-    match chain {
-        [_job] => true,
-        [first, _job] => first.starts_with("local."),
-        _ => false,
-    }
-}
-
 fn describe_cycle(child: &Child<'_>, chain: &[String]) -> String {
     format!(
         "folding {} into its job would make a cycle: it needs {}. To break the cycle, change the last one before the \
@@ -144,18 +143,25 @@ fn describe_cycle(child: &Child<'_>, chain: &[String]) -> String {
 }
 
 /// Returns the values of a child's attributes, except those that folding drops or handles separately.
-fn kept_values<'a>(child: &Child<'a>) -> Vec<&'a Expression> {
+fn kept_values<'a>(child: &Child<'a>) -> Vec<SourceExpression<'a>> {
     let mut values = all_values(&child.resource.block.body);
     for name in JOB_LINK_ATTRIBUTES.into_iter().chain(["resource_group_name", "depends_on"]) {
         if let Some(dropped) = child.resource.attribute(name) {
             values.retain(|value| !std::ptr::eq(*value, dropped));
         }
     }
+    let mut values: Vec<_> =
+        values.into_iter().map(|expression| SourceExpression { file: child.resource.file, expression }).collect();
+    // These parts of the link move into the job too.
+    values.extend(child.conditions.iter().map(|condition| condition.expression()));
+    if let Some(JobIndex::Written(index) | JobIndex::Wrapping(index)) = child.job_index {
+        values.push(index);
+    }
     values
 }
 
 /// Returns the value of each attribute in `body` and in its nested blocks.
-fn all_values(body: &Body) -> Vec<&Expression> {
+pub fn all_values(body: &Body) -> Vec<&Expression> {
     let mut values: Vec<&Expression> = body.attributes().map(|attribute| &attribute.value).collect();
     for block in body.blocks() {
         values.extend(all_values(&block.body));

@@ -111,8 +111,11 @@ impl DependsOn<'_> {
     /// Adds the `depends_on` of `source`, except for what is redundant or would make a cycle.
     fn add_from<'s>(&mut self, scope: &Scope<'s>, source: SourceBlock<'s>) {
         let Some(list) = source.attribute("depends_on") else { return };
+        // If a child is in one of two jobs and depends on both, the two must not come to depend on each other.
+        let own_jobs = scope.children.jobs_of(&source.address());
         for address in scope.for_block(source).rewrite_dependencies(list) {
-            if self.is_redundant(&address) {
+            let resource_address = address.split('[').next().unwrap_or_default();
+            if self.is_redundant(&address) || own_jobs.iter().any(|job| sluice_name(job) == resource_address) {
                 continue;
             }
             let is_job = self.resource.resource_type() == JOB_TYPE;

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 
 use hcl_edit::expr::Expression;
 
-use super::children::{Child, JOB_LINK_ATTRIBUTES, Repetition};
+use super::children::{Child, Repetition};
 use super::comments::{
     Attributes, CommentedBody, comment_lines, has_attribute, indent_lines, leading_comments, push_attribute,
 };
 use super::lifecycle::{self, ChildPath};
+use super::links::{Condition, JOB_LINK_ATTRIBUTES, JobIndex};
 use super::names::ChildType;
 use super::references::Scope;
-use super::source::SourceBlock;
+use super::source::{SourceBlock, SourceExpression};
 use super::translate::{function_call, item_name};
 use crate::hcl::writer::{Annotations, Hcl, is_identifier};
 use crate::stream_analytics::schema::family::Family;
@@ -47,7 +48,7 @@ struct FamilyEntries {
 struct ChildLoop {
     /// For example `for a_key, a in var.b`.
     header: String,
-    /// This is empty, or an ` if …` that keeps the child to one instance of a repeated job.
+    /// This is empty, or an ` if …` that keeps the child to the job, or to the instance of it, that its link chose.
     condition: String,
 }
 
@@ -118,7 +119,9 @@ impl FoldedChildren {
             let field = kind.fields.iter().chain(family.serialization()).find(|field| field.name == name);
             match field {
                 // All blocks of one name are translated together with the first.
-                Some(_) if has_attribute(&kind_attributes, name) => pending_comments.extend(comment_lines(annotations)),
+                Some(_) if has_attribute(&kind_attributes, name) || has_attribute(&outer_attributes, name) => {
+                    pending_comments.extend(comment_lines(annotations))
+                }
                 Some(field) => {
                     annotations.above.retain(|line| !line.is_empty());
                     let value = scope.translate_item(&resource.block.body, name, Some(field.form));
@@ -171,11 +174,16 @@ fn enter_loop<'a>(scope: &mut Scope<'a>, child: &Child<'a>) -> Option<ChildLoop>
             scope.substitute("each.value", &variable);
             format!("for {variable}_key, {variable} in {collection}")
         }
-        // This loop runs once. It exists only to carry the condition.
-        None if child.job_index.is_some() => "for _ in [true]".into(),
-        None => return None,
+        None => String::new(),
     };
-    Some(ChildLoop { header, condition: instance_condition(scope, child) })
+    let mut tests = Vec::from_iter(instance_test(scope, child));
+    tests.extend(child.conditions.iter().map(|condition| condition_test(scope, *condition)));
+    if tests.is_empty() {
+        return repetition.map(|_| ChildLoop { header, condition: String::new() });
+    }
+    // A child that is not repeated gets a loop that runs once. It exists only to carry the condition.
+    let header = if repetition.is_some() { header } else { "for _ in [true]".into() };
+    Some(ChildLoop { header, condition: format!(" if {}", tests.join(" && ")) })
 }
 
 /// Chooses a name for a child's loop variable that hides nothing that the child refers to.
@@ -187,17 +195,47 @@ fn loop_variable(resource: SourceBlock<'_>) -> String {
     if could_be_resource_type || is_used_by_inner_loop { format!("{variable}_item") } else { variable.into() }
 }
 
-/// Returns the ` if …` that keeps a child to its instance of the job, or an empty string if it needs none.
-fn instance_condition<'a>(scope: &Scope<'a>, child: &Child<'a>) -> String {
-    let Some(job_index) = child.job_index else {
-        return String::new();
+fn rewrite_operand<'a>(scope: &Scope<'a>, operand: SourceExpression<'a>) -> String {
+    Scope { file: operand.file, ..scope.clone() }.rewrite_as_operand(operand.expression)
+}
+
+fn condition_test<'a>(scope: &Scope<'a>, condition: Condition<'a>) -> String {
+    let operand = rewrite_operand(scope, condition.expression());
+    match condition {
+        Condition::Holds(_) => operand,
+        Condition::Fails(_) => format!("!{operand}"),
+        Condition::IsZero(_) => format!("tonumber({operand}) == 0"),
+    }
+}
+
+/// The test that keeps a child to its instance of the job, if it needs one.
+fn instance_test<'a>(scope: &Scope<'a>, child: &Child<'a>) -> Option<String> {
+    let job_index = child.job_index.as_ref()?;
+    let count = child.job.attribute("count").map(|expression| SourceExpression { file: child.job.file, expression });
+    if job_index.is_first() && count.is_some_and(|count| is_at_most_one(count.expression)) {
+        return None;
+    }
+    let index = match job_index {
+        JobIndex::Written(index) | JobIndex::Wrapping(index) => rewrite_operand(scope, *index),
+        JobIndex::Literal(index) => index.clone(),
+        JobIndex::OwnKey => {
+            let suffix = if child.resource.attribute("count").is_some() { "index" } else { "key" };
+            format!("{}_{suffix}", loop_variable(child.resource))
+        }
     };
-    let index = Scope { file: job_index.file, ..scope.clone() }.rewrite(job_index.expression);
     // Terraform converts the type of an index by itself, but not that of an operand of `==`.
-    if child.job.attribute("count").is_some() {
-        format!(" if tonumber({index}) == count.index")
-    } else {
-        format!(" if tostring({index}) == each.key")
+    Some(match (job_index, count) {
+        (JobIndex::Wrapping(_), Some(count)) => format!("{index} % {} == count.index", rewrite_operand(scope, count)),
+        (_, Some(_)) => format!("tonumber({index}) == count.index"),
+        (_, None) => format!("tostring({index}) == each.key"),
+    })
+}
+
+/// Whether a `count` is written as 0, 1, or a choice between those.
+fn is_at_most_one(count: &Expression) -> bool {
+    match count {
+        Expression::Conditional(choice) => is_at_most_one(&choice.true_expr) && is_at_most_one(&choice.false_expr),
+        _ => count.as_number().and_then(|number| number.as_u64()).is_some_and(|number| number <= 1),
     }
 }
 

@@ -4,15 +4,20 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::children::{find_children, jobs};
+use serde_json::Value;
+
+use super::children::{Children, GIVE_THE_STATE, Surroundings, find_children};
 use super::comments::leading_comments;
 use super::cycles::{CallPath, DependencyGraph, ModuleCall};
 use super::edit::{Edit, apply_edits};
 use super::findings::Findings;
+use super::links::{jobs, refers_to_job};
+use super::meaning::note_changed_meanings;
 use super::names::{self, JOB_TYPE, is_job_or_schedule};
 use super::references::{Scope, WHOLE_JOB_NOTE};
 use super::source::{self, FileFormat, Module, ModuleIndex, ROOT_MODULE, SourceBlock, span};
-use super::traversal::is_whole_job;
+use super::state_links::StateLinks;
+use super::traversal::{for_each_reference, is_whole_job};
 use super::{fold, providers};
 
 /// A file whose text changes. The lines of both texts end in `\n`.
@@ -37,17 +42,26 @@ pub struct Migration {
     pub notes: Vec<String>,
 }
 
-/// Migrates the module in `folder` and the local modules that it calls.
-pub fn in_place(folder: &Path) -> Migration {
+/// Migrates the module in `folder` and the local modules that it calls. `state` is the output of `terraform show -json`.
+pub fn in_place(folder: &Path, state: Option<&Value>) -> Migration {
     let findings = Findings::default();
     let modules = source::load(folder, &mut findings.problems.borrow_mut());
     let call_paths = call_paths_by_module(&modules);
     let affected_modules = affected_modules(&modules, &call_paths);
 
+    let state =
+        state.and_then(|state| StateLinks::read(state).map_err(|problem| findings.problem("--state", problem)).ok());
+    let job_names = literal_job_names(&modules);
+    let has_job = modules.iter().any(|module| jobs(module).next().is_some());
+    report_children_in_other_modules(&modules, &call_paths, state.as_ref(), &findings);
+
     let mut files = Vec::new();
     for (index, module) in modules.iter().enumerate() {
-        // Every module is searched, so that a child without a job gets its note.
-        let children = find_children(module, &findings);
+        // Every module is searched, because a child may be in another module than its job.
+        let address_prefixes = call_paths[index].iter().map(address_prefix).collect();
+        let surroundings = Surroundings { state: state.as_ref(), address_prefixes, job_names: job_names.as_ref() };
+        let children = if has_job { find_children(module, &surroundings, &findings) } else { Children::default() };
+        note_changed_meanings(module, &children, &findings);
         if !affected_modules.contains(&index) {
             continue;
         }
@@ -62,7 +76,6 @@ pub fn in_place(folder: &Path) -> Migration {
         }
     }
 
-    let has_job = modules.iter().any(|module| jobs(module).next().is_some());
     if !has_job && files.is_empty() {
         let problem = format!("neither this folder nor a local module that it calls has an {JOB_TYPE}");
         findings.problem(folder.display(), problem);
@@ -74,6 +87,66 @@ pub fn in_place(folder: &Path) -> Migration {
     let mut notes = findings.notes.into_inner();
     notes.dedup();
     Migration { files, problems, notes }
+}
+
+/// Returns `None` unless every job's name is a literal.
+fn literal_job_names(modules: &[Module]) -> Option<BTreeSet<String>> {
+    modules.iter().flat_map(jobs).map(|job| Some(job.attribute("name")?.as_str()?.to_lowercase())).collect()
+}
+
+/// Such as `module.a.module.b.`
+fn address_prefix(path: &CallPath) -> String {
+    path.iter().map(|call| format!("module.{}.", call.name)).collect()
+}
+
+/// A module from a registry or from git is not read, and may have children of a job that moves.
+fn report_children_in_other_modules(
+    modules: &[Module],
+    call_paths: &[Vec<CallPath>],
+    state: Option<&StateLinks<'_>>,
+    findings: &Findings,
+) {
+    let Some(state) = state else {
+        for module in modules {
+            let unread_calls =
+                module.blocks("module").filter(|call| !module.called_modules.contains_key(call.label(0)));
+            for call in unread_calls.filter(|call| is_given_a_job(module, *call)) {
+                findings.problem(
+                    call.location(),
+                    format!(
+                        "this module is given a job, and may add inputs or outputs to it. To find out, {GIVE_THE_STATE}"
+                    ),
+                );
+            }
+        }
+        return;
+    };
+    let mut addresses = BTreeSet::new();
+    for (module, paths) in modules.iter().zip(call_paths) {
+        for prefix in paths.iter().map(address_prefix) {
+            addresses.extend(module.blocks("resource").map(|resource| format!("{prefix}{}", resource.address())));
+        }
+    }
+    for (child, job) in state.children_outside(&addresses) {
+        findings.problem(
+            child,
+            format!(
+                "it belongs to {job}, and is not in the files that can be rewritten. Migrate that job from the state"
+            ),
+        );
+    }
+}
+
+/// Whether an argument of the call refers to a job, directly or through a local.
+fn is_given_a_job(module: &Module, call: SourceBlock<'_>) -> bool {
+    let mut is_given = false;
+    for argument in call.block.body.attributes().filter(|attribute| !attribute.has_key("depends_on")) {
+        for_each_reference(&argument.value, |reference| {
+            let local = reference.name_at(0).filter(|_| reference.root == "local").and_then(|name| module.local(name));
+            is_given |= reference.root == JOB_TYPE || local.is_some_and(|local| refers_to_job(local.expression));
+        });
+    }
+    is_given
 }
 
 /// Returns every path by which each module is called. The result has the same indexes as `modules`.

@@ -20,6 +20,14 @@ pub fn is_job_or_schedule(azurerm_type: &str) -> bool {
     azurerm_type == JOB_TYPE || azurerm_type == SCHEDULE_TYPE
 }
 
+/// Whether Azure refuses to change this type while its job runs. Sluice need not know its kind.
+pub fn is_child(azurerm_type: &str) -> bool {
+    let Some(name) = azurerm_type.strip_prefix(TYPE_PREFIX) else { return false };
+    let has_family =
+        ["stream_input_", "reference_input_", "output_", "function_"].iter().any(|prefix| name.starts_with(prefix));
+    has_family || azurerm_type == STORAGE_ACCOUNT_TYPE
+}
+
 /// Returns Sluice's name for a provider, or for the type or the address of a job or a schedule.
 pub fn sluice_name(azurerm_name: &str) -> String {
     azurerm_name.replacen("azurerm", "sluice", 1)

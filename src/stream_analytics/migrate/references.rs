@@ -93,12 +93,16 @@ impl<'a> Scope<'a> {
     pub fn rewrite_dependencies(&self, list: &Expression) -> Vec<String> {
         let mut addresses = Vec::new();
         for item in list_items(list) {
-            let address = match self.referenced_child(item) {
-                Some(child) => sluice_name(&child.job.address()),
-                None => self.rewrite(item),
+            let new_items = match self.referenced_child(item) {
+                Some(child) => {
+                    self.children.jobs_of(&child.resource.address()).iter().map(|job| sluice_name(job)).collect()
+                }
+                None => vec![self.rewrite(item)],
             };
-            if !addresses.contains(&address) {
-                addresses.push(address);
+            for address in new_items {
+                if !addresses.contains(&address) {
+                    addresses.push(address);
+                }
             }
         }
         addresses
@@ -229,6 +233,9 @@ impl<'a> Scope<'a> {
         if attribute == "id"
             && let Some(child_type) = child.child_type
         {
+            if self.children.jobs_of(&child.resource.address()).len() > 1 {
+                return Err(cannot_inline());
+            }
             code = child_id(child, child_type.family, index.as_deref(), &code).ok_or_else(cannot_inline)?;
         }
         let is_own_key = index_expression.is_some_and(|index| INSTANCE_KEYS.contains(&self.file.text_of(index)));
@@ -257,7 +264,7 @@ impl<'a> Scope<'a> {
 /// that index does not also identify the job's instance.
 fn child_id(child: &Child<'_>, family: Family, index: Option<&str>, name_code: &str) -> Option<String> {
     let mut job = sluice_name(&child.job.address());
-    if child.job_is_repeated() {
+    if child.job.is_repeated() {
         if child.job_index.is_some() {
             return None;
         }

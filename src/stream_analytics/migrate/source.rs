@@ -99,6 +99,11 @@ pub struct SourceExpression<'a> {
 }
 
 impl<'a> SourceExpression<'a> {
+    /// `expression` must lie within this one.
+    pub fn part(self, expression: &'a Expression) -> Self {
+        Self { file: self.file, expression }
+    }
+
     pub fn text(&self) -> &'a str {
         self.file.text_of(self.expression)
     }
@@ -137,6 +142,10 @@ impl<'a> SourceBlock<'a> {
     /// Returns an attribute's value as it is written.
     pub fn attribute_text(&self, name: &str) -> Option<&'a str> {
         self.attribute(name).map(|value| self.file.text_of(value))
+    }
+
+    pub fn is_repeated(&self) -> bool {
+        self.attribute("count").is_some() || self.attribute("for_each").is_some()
     }
 
     pub fn location(&self) -> String {

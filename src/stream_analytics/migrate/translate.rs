@@ -3,7 +3,7 @@
 use hcl_edit::expr::Expression;
 use hcl_edit::structure::{Block, Body, Structure};
 
-use super::comments::{Attributes, CommentedBody, push_attribute};
+use super::comments::{Attributes, CommentedBody, comment_lines, has_attribute, push_attribute};
 use super::references::Scope;
 use crate::hcl::writer::Hcl;
 use crate::stream_analytics::schema::field::{Field, Form};
@@ -52,6 +52,11 @@ impl Scope<'_> {
         let mut attributes = Attributes::new();
         for (item, annotations) in items {
             let name = item_name(item);
+            // All blocks of one name are translated together with the first.
+            if has_attribute(&attributes, name) {
+                pending_comments.extend(comment_lines(annotations));
+                continue;
+            }
             let field = fields.and_then(|fields| fields.iter().find(|field| field.name == name));
             if fields.is_some() && field.is_none() {
                 self.findings.problem(self.file.location_of(item), format!("Sluice has no {name} here; remove it"));

@@ -1,7 +1,7 @@
 //! `migrate` on a configuration's folder, with real azurerm.
 
 use acceptance_tests::process::Finished;
-use acceptance_tests::simulator::Server;
+use acceptance_tests::simulator::{Job, Server};
 use acceptance_tests::workspace::Workspace;
 use serde_json::Value;
 
@@ -20,16 +20,20 @@ fn applied(fixture: &str, server: &Server, providers: &str) -> Workspace {
 
 /// Rewrites the folder, and applies that with no write to Azure and no change to any output.
 fn moved(workspace: &Workspace, server: &Server) -> Finished {
+    moved_with(workspace, server, &[])
+}
+
+fn moved_with(workspace: &Workspace, server: &Server, options: &[&str]) -> Finished {
     let outputs =
         || serde_json::from_str::<Value>(&workspace.run(&["output", "-json"]).output).unwrap()["facts"]["value"].take();
     let (before, source) = (outputs(), workspace.read("main.tf"));
     workspace
-        .sluice(&["migrate", "."])
+        .sluice(&[&["migrate", "."], options].concat())
         .succeeds()
         .says("+resource \"sluice_stream_analytics_job\"")
         .says("Add --write");
     assert_eq!(workspace.read("main.tf"), source);
-    let report = workspace.sluice(&["migrate", ".", "--write"]).succeeds();
+    let report = workspace.sluice(&[&["migrate", ".", "--write"], options].concat()).succeeds();
     server.simulator.azure().log.clear();
     workspace.run(&["init"]).succeeds();
     workspace
@@ -144,4 +148,120 @@ fn what_would_change_its_meaning_is_refused_or_pointed_out() {
         .succeeds()
         .says("more.tf:1: this passes the whole job on")
         .says("or this resource is replaced each time");
+}
+
+const CHOICES: &str = "acceptance-tests/fixtures/azurerm-choices";
+
+/// Each job, with the names of its outputs.
+fn outputs_by_job(server: &Server) -> Vec<String> {
+    let describe = |job: &Job| {
+        let definition = job.definition();
+        let outputs = definition.as_object().unwrap().keys().filter_map(|key| key.strip_prefix("outputs/"));
+        format!("{}: {}", job.document["name"].as_str().unwrap(), Vec::from_iter(outputs).join(" "))
+    };
+    server.simulator.azure().jobs.values().map(describe).collect()
+}
+
+#[test]
+fn children_that_choose_their_job_move_with_it_and_still_choose() {
+    let server = Server::start(0).unwrap();
+    let mut workspace = applied("azurerm-choices", &server, PROVIDERS);
+    moved(&workspace, &server).lacks("Note:");
+    workspace.run(&["state", "list"]).lacks("azurerm_stream_analytics");
+
+    workspace.set("TF_VAR_premium", "false");
+    workspace.apply();
+    let expected =
+        ["basic: by_flag by_local by_try", "many-0: by_element_0 by_element_2", "many-1: by_element_1 by_flag"];
+    assert_eq!(outputs_by_job(&server), expected);
+}
+
+#[test]
+fn the_state_settles_what_cannot_be_followed_and_otherwise_nothing_is_written() {
+    let server = Server::start(0).unwrap();
+    let workspace = applied("azurerm-choices", &server, PROVIDERS);
+    let save_state = || workspace.write("state.json", &workspace.run(&["show", "-json"]).succeeds().output);
+    let with_state = ["migrate", ".", "--write", "--state=state.json"];
+    workspace.edit("main.tf", "= local.active\n", "= lower(local.active)\n");
+    workspace.edit("main.tf", "try(element(", "lower(element(");
+    save_state();
+    let before = workspace.read("main.tf");
+    workspace
+        .sluice(&with_state[..3])
+        .fails_with("which job azurerm_stream_analytics_output_function.by_local belongs to");
+    workspace
+        .sluice(&with_state)
+        .fails_with("show one job for azurerm_stream_analytics_output_function.by_element")
+        .lacks("by_local");
+    assert_eq!(workspace.read("main.tf"), before);
+
+    workspace.edit("main.tf", "count = 3", "count = 2");
+    workspace.apply();
+    save_state();
+    moved_with(&workspace, &server, &with_state[3..]).says("by_local goes into azurerm_stream_analytics_job.premium");
+    workspace.run(&["state", "list"]).lacks("azurerm_stream_analytics");
+}
+
+#[test]
+fn a_child_in_another_module_keeps_its_job_from_moving() {
+    let server = Server::start(0).unwrap();
+    let workspace = applied("azurerm-choices", &server, PROVIDERS);
+    let sink = r#"
+variable "job" {}
+resource "azurerm_stream_analytics_output_function" "apart" {
+  name                      = "apart"
+  stream_analytics_job_name = var.job
+  resource_group_name       = "analytics"
+  function_app              = "app"
+  function_name             = "run"
+  api_key                   = "secret"
+}"#;
+    workspace.write("sink/main.tf", sink);
+    workspace.write("more.tf", "module \"sink\" {\n source = \"./sink\"\n job = local.active\n}");
+    workspace.run(&["init"]).succeeds();
+    workspace.apply();
+    workspace.write("state.json", &workspace.run(&["show", "-json"]).succeeds().output);
+    let migrate = |options: &[&str]| workspace.sluice(&[&["migrate", ".", "--write"], options].concat());
+    migrate(&[]).fails_with("sink/main.tf:3: the files do not show which job");
+    migrate(&["--state=state.json"])
+        .fails_with("belongs to azurerm_stream_analytics_job.premium, which is in another module");
+
+    workspace.edit("more.tf", "./sink", "registry.example.test/team/sink/azurerm");
+    migrate(&[]).fails_with("more.tf:1: this module is given a job");
+    migrate(&["--state=state.json"])
+        .fails_with("module.sink.azurerm_stream_analytics_output_function.apart: it belongs to");
+}
+
+#[test]
+fn a_provisioner_an_autoscale_setting_and_a_sink_get_notes() {
+    let workspace = Workspace::copy_of(CHOICES);
+    let more = r#"
+resource "terraform_data" "starter" {
+  provisioner "local-exec" {
+    command = "az stream-analytics job start --name premium"
+  }
+}
+resource "azurerm_monitor_autoscale_setting" "scale" {
+  target_resource_id = azurerm_stream_analytics_job.premium[0].id
+}
+resource "azurerm_linux_function_app" "app" {}
+"#;
+    workspace.write("more.tf", more);
+    workspace.edit("main.tf", "\"app\"", "azurerm_linux_function_app.app.name");
+    workspace
+        .sluice(&["migrate", "."])
+        .succeeds()
+        .says("more.tf:2: terraform_data.starter starts or stops a job")
+        .says("more.tf:7: this scales azurerm_stream_analytics_job.premium")
+        .says("use azurerm_linux_function_app.app. If one apply removes");
+}
+
+#[test]
+fn blocks_that_share_a_name_become_one_attribute() {
+    let workspace = Workspace::copy_of("acceptance-tests/fixtures/azurerm-fleet");
+    let unused = "dynamic \"serialization\" {\n for_each = []\n content { type = \"Avro\" }\n}\nserialization {";
+    let blocks = workspace.read("job/main.tf").matches("serialization {").count();
+    workspace.edit("job/main.tf", "serialization {", unused);
+    workspace.sluice(&["migrate", ".", "--write"]).succeeds();
+    assert_eq!(workspace.read("job/main.tf").matches("serialization = ").count(), blocks);
 }
