@@ -13,6 +13,7 @@ pub struct Assignment {
     pub principal: String,
     /// The definition's GUID.
     pub role: String,
+    pub description: String,
     pub made_at: Instant,
 }
 
@@ -25,7 +26,7 @@ impl Assignment {
         json!({
             "id": format!("{}/providers/Microsoft.Authorization/roleAssignments/{}", self.scope, self.name),
             "name": self.name,
-            "properties": { "scope": self.scope, "principalId": self.principal, "roleDefinitionId": definition_id(&self.role) },
+            "properties": { "scope": self.scope, "principalId": self.principal, "description": self.description, "roleDefinitionId": definition_id(&self.role) },
         })
     }
 }

@@ -97,6 +97,7 @@ impl Azure {
                     scope: scope.into(),
                     principal: text("principalId"),
                     role,
+                    description: text("description"),
                     made_at: Instant::now(),
                 };
                 match self

@@ -105,6 +105,12 @@ pub async fn update(
     }
 
     private.leftover_assignment_ids.extend(outcome.granted_assignments.clone());
+    let job_after = outcome.job.as_ref().filter(|_| outcome.failure.is_none());
+    if let Some(job) = job_after
+        && let Ok(Some(principal)) = find_principal(&context.client, job).await
+    {
+        note_own_assignments(&context, &mut private, &principal).await;
+    }
     let may_have_unwanted_roles = changes_roles || !private.leftover_assignment_ids.is_empty();
     if outcome.failure.is_none() && may_have_unwanted_roles {
         let wanted_roles = known_assignments(&planned.role_assignments);
@@ -153,6 +159,9 @@ pub async fn delete(call: &mut Call<Sluice>, state: JobModel) -> Result<()> {
     deletion.map_err(|error| Diagnostic::error("Cannot delete the job", error))?;
 
     let old_principal = principal_in_state(&context, &private, &state).await;
+    if let Some(principal) = &old_principal {
+        note_own_assignments(&context, &mut private, principal).await;
+    }
     if let Err(error) = revoke_unwanted_roles(&context, &mut private, &state, old_principal, None, &[]).await {
         let summary =
             format!("The job {} was deleted, but some of its role assignments were not", context.client.id.name);
@@ -206,6 +215,13 @@ fn note_others_tags(
             call.report(warning);
         }
     }
+}
+
+/// An apply that was killed has stored nothing of what it granted, so Azure is asked. A role that may not list
+/// assignments has not made any.
+async fn note_own_assignments(context: &Context, private: &mut PrivateState, principal: &str) {
+    let ids = context.client.assignments_by(&context.holder, principal).await.unwrap_or_default();
+    private.leftover_assignment_ids.extend(ids);
 }
 
 /// Deletes the role assignments that Sluice has made, except those that give the identity of `job` the `wanted` roles.

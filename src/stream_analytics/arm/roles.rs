@@ -7,6 +7,7 @@
 use serde_json::{Value as Json, json};
 
 use super::client::Client;
+use super::json::string_or_empty;
 use super::live::LiveJob;
 use super::permissions::{AUTHORIZATION_API, Permissions};
 use crate::clients::azure::{self, FailureKind, Method, Request};
@@ -103,13 +104,13 @@ impl Client {
     }
 
     /// Assigns the role to `principal`. An assignment that exists already counts as a success.
-    pub async fn grant(&self, principal: &str, role: &ScopedRole) -> Result<(), azure::Error> {
+    pub async fn grant(&self, principal: &str, role: &ScopedRole, holder: &str) -> Result<(), azure::Error> {
         // When `principalType` is given, Azure does not look the principal up. That lookup fails while it is new.
         let body = json!({ "properties": {
             "roleDefinitionId": role.definition_id,
             "principalId": principal,
             "principalType": "ServicePrincipal",
-            "description": format!("Made by Sluice for the Stream Analytics job {}", self.id.name),
+            "description": format!("Made by Sluice for the Stream Analytics job {} {}", self.id.name, holder_mark(holder)),
         } });
         let url = self.arm.url_of(&self.assignment_id(principal, role), AUTHORIZATION_API);
         match self.arm.send(Request { body: Some(body), ..Request::new(Method::Put, url) }).await {
@@ -117,6 +118,30 @@ impl Client {
             Err(error) if error.kind() == FailureKind::AlreadyExists => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    /// The ids of the assignments in the job's subscription that `holder` has made for `principal`.
+    pub async fn assignments_by(&self, holder: &str, principal: &str) -> Result<Vec<String>, azure::Error> {
+        let list = |scope: String| async move {
+            self.list_at_scope(&scope, ROLE_ASSIGNMENTS, Some(Filter { property: "principalId", value: principal }))
+                .await
+        };
+        let assignments = match list(format!("/subscriptions/{}", self.id.subscription)).await {
+            Err(error) if error.kind() == FailureKind::Denied => list(self.id.resource_group_id()).await?,
+            result => result?,
+        };
+        let mut ids = Vec::new();
+        for assignment in &assignments {
+            let text = |name: &str| string_or_empty(&assignment["properties"][name]);
+            if text("description").ends_with(&holder_mark(holder)) {
+                ids.push(format!(
+                    "{}/providers/Microsoft.Authorization/{ROLE_ASSIGNMENTS}/{}",
+                    text("scope").to_lowercase(),
+                    string_or_empty(&assignment["name"])
+                ));
+            }
+        }
+        Ok(ids)
     }
 
     /// Deletes the assignment. One that does not exist counts as a success.
@@ -146,6 +171,11 @@ impl Client {
         let identity = self.arm.send(Request::new(Method::Get, url)).await?.body;
         Ok(identity["properties"]["principalId"].as_str().map(String::from))
     }
+}
+
+/// Ends the description of an assignment. Two resources can share a job, and neither may delete the other's.
+fn holder_mark(holder: &str) -> String {
+    format!("(holder {holder})")
 }
 
 /// The GUID at the end of a role definition's id. It is the same at every scope.

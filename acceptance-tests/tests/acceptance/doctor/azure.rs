@@ -15,7 +15,7 @@ use crate::job::rig::Rig;
 
 const PROBE: [&str; 4] = ["--probe", "--job=private-job", "--auto-approve", "--json"];
 const PRIVATE: [&str; 8] =
-    ["private-", "analytics/", "/analytics", "127.0.0.1", SUBSCRIPTION, TENANT, CLIENT_ID, CLIENT_SECRET];
+    ["private-", "resourceGroups", "/analytics", "127.0.0.1", SUBSCRIPTION, TENANT, CLIENT_ID, CLIENT_SECRET];
 
 /// A job that has been running for a while, and which Sluice has started.
 fn rig_with(switches: Switches) -> Rig {

@@ -41,6 +41,7 @@ fn grant_elsewhere(rig: &Rig, role: &str) {
         scope: scope("acct"),
         principal,
         role: role.into(),
+        description: String::new(),
         made_at,
     });
 }
@@ -148,6 +149,25 @@ fn a_role_that_a_failed_apply_granted_goes_when_the_change_is_withdrawn() {
     rig.apply();
     assert!(rig.azure().assignments.is_empty());
     rig.tf().assert_settled();
+}
+
+#[test]
+fn a_role_that_a_killed_apply_granted_goes_at_the_next_change_or_with_the_job() {
+    for is_destroyed in [false, true] {
+        let mut rig = rig("terraform", true);
+        rig.job["identity"] = json!({ "type": "SystemAssigned" });
+        let mut rig = rig.started();
+        grant_elsewhere(&rig, "b7e6dc6d-f1e8-4753-8033-0f276bb0955b");
+        let with_keys = rig.job.clone();
+        use_identity(&mut rig.job);
+        rig.kill_at(&format!("PUT {}", scope("acct")));
+        assert_eq!(rig.azure().assignments.len(), 2);
+
+        rig.job = with_keys;
+        rig.change_query();
+        rig.tf().run(&[if is_destroyed { "destroy" } else { "apply" }, "-auto-approve"]).succeeds();
+        assert_eq!(Vec::from_iter(rig.azure().assignments.iter().map(|left| left.name.clone())), ["theirs"]);
+    }
 }
 
 #[test]

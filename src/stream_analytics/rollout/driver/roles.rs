@@ -97,7 +97,10 @@ pub async fn grant(context: &Context, plan: &WritePlan, rollout: &RolloutState) 
             if !client.is_granted(&principal, &role).await.unwrap_or(false) {
                 // The id is noted first, because a request that fails may still have taken effect.
                 assignments.push(client.assignment_id(&principal, &role));
-                client.grant(&principal, &role).await.map_err(|cause| grant_error(assignment, cause))?;
+                client
+                    .grant(&principal, &role, &context.holder)
+                    .await
+                    .map_err(|cause| grant_error(assignment, cause))?;
             }
         }
         Ok(())
