@@ -1,4 +1,5 @@
-# A tag such as v1.2.3 makes a signed draft release. It needs the secret GPG_PRIVATE_KEY, with no passphrase.
+# A tag such as v1.2.3 makes a signed draft release, with an SBOM and the provenance of each archive.
+# It needs the secret GPG_PRIVATE_KEY, with no passphrase.
 name: Release
 
 on:
@@ -61,15 +62,23 @@ jobs:
     needs: build
     runs-on: ubuntu-24.04
     permissions:
+      attestations: write
       contents: write
+      id-token: write
     steps:
+      - uses: actions/checkout@v4
+      - uses: anchore/sbom-action@v0
+        with:
+          file: Cargo.lock
+          format: cyclonedx-json
+          output-file: terraform-provider-sluice.cdx.json
+          upload-artifact: false
+          upload-release-assets: false
       - uses: actions/download-artifact@v4
         with:
           path: builds
           merge-multiple: true
       - env:
-          GH_REPO: ${{ github.repository }}
-          GH_TOKEN: ${{ github.token }}
           GPG_PRIVATE_KEY: ${{ secrets.GPG_PRIVATE_KEY }}
         run: |
           chmod +x builds/linux_amd64
@@ -85,4 +94,13 @@ jobs:
             echo "GPG_PRIVATE_KEY holds no private key." >&2 && exit 1
           fi
           builds/linux_amd64 package "${options[@]}" --sign "$key"
-          gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes "dist/releases/$version"/*
+      - uses: actions/attest-build-provenance@v3
+        with:
+          subject-path: dist/releases/*/*.zip
+      - uses: actions/attest-sbom@v3
+        with:
+          subject-path: dist/releases/*/*.zip
+          sbom-path: terraform-provider-sluice.cdx.json
+      - env:
+          GH_TOKEN: ${{ github.token }}
+        run: gh release create "$GITHUB_REF_NAME" --draft --verify-tag --generate-notes dist/releases/*/* ./*.cdx.json

@@ -1,5 +1,5 @@
-# Two watchers: each task runs on one, and the other stands by. Build an image with Sluice and Terraform, and put your
-# files in the ConfigMap `sluice-tasks` and CONSUL_HTTP_TOKEN in the Secret `sluice`.
+# Two watchers: each task runs on one, and the other stands by. Build the repository's Dockerfile, and push it to your
+# registry. Put your files in the ConfigMap `sluice-tasks`, and CONSUL_HTTP_ADDR and CONSUL_HTTP_TOKEN in the Secret `sluice`.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -27,12 +27,10 @@ spec:
       securityContext: { runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000 }
       containers:
         - name: watch
-          image: registry.example.com/sluice:latest
-          command: [terraform-provider-sluice, watch, -config-dir, /etc/sluice, -log-json]
-          workingDir: /var/lib/sluice
-          env:
-            - { name: CHECKPOINT_DISABLE, value: "1" }
-            - { name: HOME, value: /var/lib/sluice }
+          image: registry.example.com/sluice:0.3.0
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
           envFrom:
             - secretRef: { name: sluice }
           ports:
