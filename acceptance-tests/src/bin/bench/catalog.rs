@@ -72,15 +72,22 @@ pub fn plan() {
     let (mut sluice, peer) = (applied(Workspace::new(SERVICES), &consul), applied(peer, &consul));
     assert!(sluice.output("count") == 10_000 && peer.output("count") == 10_000);
     let journaled = applied(Workspace::new(&events("regexp = \"^svc-\"")), &consul);
-    let [own, _, peer] = in_turn([
+    let floor = crate::floor::applied();
+    let [own, _, peer, floor] = in_turn([
         ("sluice_consul_services", &|| planned(&sluice)),
         ("sluice_consul_service_events", &|| planned(&journaled)),
         ("consul_service", &|| planned(&peer)),
+        ("the floor", &|| planned(&floor)),
     ]);
     row("times as fast", peer.seconds / own.seconds, Bound::AtLeast(1.3));
     row("s of processor in Sluice", own.provider_seconds, Bound::AtMost(0.3));
     row("s in Sluice's read, Consul's work included", time_in_read(&mut sluice), Bound::AtMost(0.3));
-    row("times less memory", peer.provider_mib / own.provider_mib, Bound::AtLeast(2.0));
+    let best = peer.provider_mib / floor.provider_mib;
+    row(
+        &format!("times less memory; the floor has {best:.1} times less"),
+        peer.provider_mib / own.provider_mib,
+        Bound::AtLeast(2.0),
+    );
 }
 
 fn tenfold(what: &str, [small, large]: [Cost; 2]) {

@@ -104,13 +104,20 @@ pub fn plan() {
         server.simulator.azure().read_limits = Default::default();
         cost(workspace, &["plan", "-detailed-exitcode"])
     };
-    let [own, peer] = in_turn([("Sluice", &|| plan(&sluice)), ("azurerm", &|| plan(&azurerm))]);
+    let floor = crate::floor::applied();
+    let [own, peer, floor] =
+        in_turn([("Sluice", &|| plan(&sluice)), ("azurerm", &|| plan(&azurerm)), ("the floor", &|| plan(&floor))]);
     let [reads, peer_reads] = [&sluice, &azurerm].map(|workspace| {
         server.simulator.azure().log.clear();
         plan(workspace);
         server.simulator.azure().log.len() as f64
     });
-    row("times as fast", peer.seconds / own.seconds, Bound::AtLeast(6.0));
+    let best = peer.seconds / (floor.seconds + LATENCY.as_secs_f64());
+    row(
+        &format!("times as fast; the floor with one read would be {best:.1}"),
+        peer.seconds / own.seconds,
+        Bound::AtLeast(6.0),
+    );
     row("times less memory", peer.provider_mib / own.provider_mib, Bound::AtLeast(10.0));
     row(&format!("ARM reads; azurerm {peer_reads}"), reads, Bound::AtMost(1.0));
 

@@ -4,6 +4,7 @@ mod burst;
 mod busy;
 mod catalog;
 mod files;
+mod floor;
 mod job;
 mod measure;
 mod watch;
