@@ -10,6 +10,7 @@ pub mod consul;
 pub mod history;
 pub mod nomad;
 pub mod pki;
+pub mod playground;
 pub mod process;
 pub mod receiver;
 pub mod relay;
