@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use sluice::files::write_atomically;
 use sluice::{plugin::reference, provider};
 
+use super::command_reference;
 use super::output::Outcome;
 
 /// The folders in `docs/` that hold only generated pages.
@@ -20,9 +21,10 @@ pub struct Options {
     check: bool,
 }
 
-pub fn run(Options { root, check }: Options) -> Outcome {
+pub fn run(Options { root, check }: Options, program: &clap::Command) -> Outcome {
     let docs = root.join("docs");
-    let pages = reference::pages("sluice", &provider::registry(), |page: &str| read_example(&root, page));
+    let mut pages = reference::pages("sluice", &provider::registry(), |page: &str| read_example(&root, page));
+    pages.insert("reference/commands.md".into(), command_reference::page(program));
 
     for folder in GENERATED_FOLDERS {
         let Ok(files) = fs::read_dir(docs.join(folder)) else { continue };

@@ -1,5 +1,6 @@
 //! Parses the command line, and runs the subcommand that it names.
 
+mod command_reference;
 mod docs;
 mod doctor;
 mod jobs;
@@ -14,7 +15,7 @@ mod watch;
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::Outcome;
 
@@ -72,7 +73,7 @@ pub async fn run() -> Outcome {
         Command::Migrate(options) => migrate::run(&options),
         Command::Install(options) => publish::install(options),
         Command::Package(options) => publish::package(options),
-        Command::Docs(options) => docs::run(options),
+        Command::Docs(options) => docs::run(options, &Arguments::command()),
     }
 }
 

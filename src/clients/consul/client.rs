@@ -58,7 +58,7 @@ fn advice(status: u16, message: &str) -> &'static str {
     match status {
         403 if message.contains("ACL not found") => ". The token is unknown or has expired; give a valid one",
         403 => {
-            ". The token lacks a permission; the ACL rules that it needs are in the guide \"Event-filtered modules\" or, for watch, in \"Moving from CTS\""
+            ". The token lacks a permission; `terraform-provider-sluice doctor consul` names the ACL rules that it needs"
         }
         _ if message.contains("leader") => ". Try again when the cluster has a leader",
         _ if message.contains("No path to datacenter") => ". Check `datacenter`",

@@ -22,7 +22,7 @@ impl Resource<Sluice> for Job {
     const DOC: &str = "An Azure Stream Analytics job with its query, inputs, outputs and functions. A change that Azure \
                        refuses while the job runs stops it once, writes everything, and starts it from its last output \
                        event.\n\nImport it by its ARM id, or by an identity of `subscription_id`, \
-                       `resource_group_name` and `name`. The guide to [safe updates](../guides/safe-updates.md) says \
+                       `resource_group_name` and `name`. The guide [Changing a job](../guides/safe-updates.md) says \
                        what happens when an apply fails.";
     type Model = JobModel;
 

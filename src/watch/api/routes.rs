@@ -25,3 +25,36 @@ pub fn router(state: ApiState) -> Router {
         .fallback(async || ApiError::no_such_route())
         .with_state(state)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use regex_lite::Regex;
+
+    /// The first group of each match.
+    fn find_all<'t>(pattern: &str, text: &'t str) -> Vec<&'t str> {
+        Regex::new(pattern).unwrap().captures_iter(text).map(|captures| captures.get(1).unwrap().as_str()).collect()
+    }
+
+    /// A router cannot list its routes, so they are read from the source.
+    fn routes_in_code() -> BTreeSet<String> {
+        let mut operations = find_all(r#"(?m)^ +"(\w+)" (?:if \w+ )?=>"#, include_str!("operations.rs"));
+        operations.extend(find_all(r#"operation == "(\w+)""#, include_str!("operations.rs")));
+        let mut routes = BTreeSet::new();
+        for line in find_all(r#"(?m)^ +\.route\((.*)\)$"#, include_str!("routes.rs")) {
+            let path = line.split('"').nth(1).unwrap().replace("{name}", "NAME").replace("{id}", "ID");
+            for method in find_all(r"\b(get|post|patch|delete)\(", line) {
+                let route = format!("{} {path}", method.to_uppercase());
+                routes.extend(operations.iter().map(|operation| route.replace("{operation}", operation)));
+            }
+        }
+        routes
+    }
+
+    #[test]
+    fn the_reference_page_has_every_route_and_no_other() {
+        let documented = find_all(r"(?m)^\| `([A-Z]+ /[^`]*)`", include_str!("../../../docs/reference/watch-api.md"));
+        assert_eq!(BTreeSet::from_iter(documented.into_iter().map(String::from)), routes_in_code());
+    }
+}

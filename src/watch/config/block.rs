@@ -21,6 +21,12 @@ const MAX_TYPO_DISTANCE: usize = 2;
 /// About 73 years. Longer durations are cut to this, so that adding them to a time cannot overflow.
 const MAX_NANOSECONDS: u64 = 1 << 61;
 
+#[cfg(test)]
+thread_local! {
+    /// Each block's name with each key that was asked of it. A test holds the reference page to these.
+    pub static ASKED_KEYS: RefCell<std::collections::BTreeSet<(String, String)>> = RefCell::default();
+}
+
 #[derive(Default)]
 struct Diagnostics {
     problems: Vec<(Location, String)>,
@@ -146,6 +152,8 @@ impl Block {
     /// Removes all items called `key`, and returns those that are not null.
     pub fn take_all(&mut self, key: &'static str) -> Vec<Item> {
         self.known_keys.push(key);
+        #[cfg(test)]
+        ASKED_KEYS.with_borrow_mut(|asked| asked.insert((self.name.clone(), key.into())));
         let taken = self.items.extract_if(.., |item| item.has_key(key));
         taken.filter(|item| !item.value.is_null()).collect()
     }

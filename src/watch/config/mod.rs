@@ -247,4 +247,6 @@ fn ignore_enterprise_settings(root: &mut Block) {
 }
 
 #[cfg(test)]
+mod reference_test;
+#[cfg(test)]
 pub(super) mod tests;

@@ -157,3 +157,26 @@ fn register_watcher_metrics(registry: &mut Registry, watcher: &WatcherMetrics) {
     }
     registry.register("undelivered_messages", "Messages that wait for a notification's receiver", undelivered);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::events::services::entry::Kind;
+
+    #[test]
+    fn the_reference_page_has_every_metric_with_its_help_text() {
+        let stats = Arc::new(TaskStats::default());
+        stats.count_journaled(Kind::Register);
+        let watcher = WatcherMetrics { has_refused_reload: false, undelivered_messages: vec![("oncall".into(), 0)] };
+        let text = encode_metrics(&[("pool".into(), stats)], &watcher);
+
+        let mut rows = Vec::new();
+        for (name, help) in text.lines().filter_map(|line| line.strip_prefix("# HELP ")?.split_once(' ')) {
+            let suffix = if text.contains(&format!("# TYPE {name} counter")) { "_total" } else { "" };
+            rows.push(format!("| `{name}{suffix}` | {help} |"));
+        }
+        let page = include_str!("../../../docs/reference/watch-api.md");
+        let documented: Vec<_> = page.lines().filter(|line| line.starts_with("| `sluice_")).collect();
+        assert_eq!(documented.join("\n"), rows.join("\n"));
+    }
+}
