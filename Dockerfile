@@ -23,6 +23,7 @@ USER 1000:1000
 ENV HOME=/var/lib/sluice CHECKPOINT_DISABLE=1
 WORKDIR /var/lib/sluice
 VOLUME /var/lib/sluice
+# To reach this port from outside the container, set api { address = "0.0.0.0" }.
 EXPOSE 8558
 ENTRYPOINT ["tini", "--", "terraform-provider-sluice"]
 CMD ["watch", "-config-dir", "/etc/sluice", "-log-json"]

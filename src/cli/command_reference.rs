@@ -36,7 +36,7 @@ fn section(command: &Command, heading_marks: &str, name: &str) -> String {
     text
 }
 
-/// Returns `None` for an argument that its name explains.
+/// Returns `None` for an argument that has no help text.
 fn row(argument: &Arg) -> Option<String> {
     let mut meaning = format!("{}.", argument.get_help()?);
     if argument.is_required_set() && !argument.is_positional() {

@@ -8,6 +8,7 @@ use super::plan_basis::{known_policy, last_status};
 use super::private_state::{HaltedChange, PrivateState};
 use super::roles::known_assignments;
 use super::values;
+use crate::clients::azure::FailureKind;
 use crate::plugin::{Call, Diagnostic, Result, TableValues};
 use crate::provider::config::Sluice;
 use crate::stream_analytics::arm::{LiveJob, Start};
@@ -109,7 +110,7 @@ pub async fn update(
     if let Some(job) = job_after
         && let Ok(Some(principal)) = find_principal(&context.client, job).await
     {
-        note_own_assignments(&context, &mut private, &principal).await;
+        note_own_assignments(call, &context, &mut private, &principal).await;
     }
     let may_have_unwanted_roles = changes_roles || !private.leftover_assignment_ids.is_empty();
     if outcome.failure.is_none() && may_have_unwanted_roles {
@@ -160,7 +161,7 @@ pub async fn delete(call: &mut Call<Sluice>, state: JobModel) -> Result<()> {
 
     let old_principal = principal_in_state(&context, &private, &state).await;
     if let Some(principal) = &old_principal {
-        note_own_assignments(&context, &mut private, principal).await;
+        note_own_assignments(call, &context, &mut private, principal).await;
     }
     if let Err(error) = revoke_unwanted_roles(&context, &mut private, &state, old_principal, None, &[]).await {
         let summary =
@@ -217,11 +218,20 @@ fn note_others_tags(
     }
 }
 
-/// An apply that was killed has stored nothing of what it granted, so Azure is asked. A role that may not list
-/// assignments has not made any.
-async fn note_own_assignments(context: &Context, private: &mut PrivateState, principal: &str) {
-    let ids = context.client.assignments_by(&context.holder, principal).await.unwrap_or_default();
-    private.leftover_assignment_ids.extend(ids);
+/// An apply that was killed has stored nothing of what it granted, so Azure is asked.
+async fn note_own_assignments(call: &mut Call<Sluice>, context: &Context, private: &mut PrivateState, principal: &str) {
+    match context.client.assignments_by(&context.holder, principal).await {
+        Ok(ids) => private.leftover_assignment_ids.extend(ids),
+        // A role that may not list assignments has not made any.
+        Err(error) if error.kind() == FailureKind::Denied => {}
+        Err(error) => {
+            let summary = format!("The role assignments of the job {} cannot be listed", context.client.id.name);
+            call.report(Diagnostic::warning(
+                summary,
+                format!("If a killed apply has granted a role, it may be left. {error}"),
+            ));
+        }
+    }
 }
 
 /// Deletes the role assignments that Sluice has made, except those that give the identity of `job` the `wanted` roles.

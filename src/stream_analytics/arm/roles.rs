@@ -2,7 +2,7 @@
 //!
 //! The name of an assignment that Sluice makes is derived from the job, the principal, the scope and the role. Sluice
 //! can therefore recognise its own assignments without storing anything, even after a kill, and never deletes one that
-//! someone else has made.
+//! someone else has made. Those that no configuration names any more are found by the holder in their description.
 
 use serde_json::{Value as Json, json};
 

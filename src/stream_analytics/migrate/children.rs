@@ -98,7 +98,7 @@ impl<'a> Repetition<'a> {
 }
 
 /// What is known beyond the module whose children are being found.
-pub struct Surroundings<'a> {
+pub struct ModuleContext<'a> {
     pub state: Option<&'a StateLinks<'a>>,
     /// How the addresses of the module's resources begin, for each of its calls.
     pub address_prefixes: Vec<String>,
@@ -108,14 +108,14 @@ pub struct Surroundings<'a> {
 
 /// Finds the children whose job is in the same module. Any other child is a problem, unless its job is known to be
 /// managed elsewhere: a job that moved without it could still not be changed while it runs.
-pub fn find_children<'a>(module: &'a Module, surroundings: &Surroundings<'_>, findings: &Findings) -> Children<'a> {
+pub fn find_children<'a>(module: &'a Module, context: &ModuleContext<'_>, findings: &Findings) -> Children<'a> {
     let job_finder = JobFinder::new(module);
     let mut children = Children::default();
     for resource in module.blocks("resource").filter(|resource| names::is_child(resource.resource_type())) {
         let child_type = names::child_type(resource.resource_type());
         let choices = job_finder
             .jobs_of(resource)
-            .unwrap_or_else(|| Vec::from_iter(settle(resource, &job_finder, surroundings, findings)));
+            .unwrap_or_else(|| Vec::from_iter(find_job_in_state(resource, &job_finder, context, findings)));
         let is_known_type = child_type.is_some() || resource.resource_type() == STORAGE_ACCOUNT_TYPE;
         if !is_known_type && !choices.is_empty() {
             findings.problem(
@@ -147,17 +147,17 @@ fn is_own_key(index: &JobIndex<'_>) -> bool {
 }
 
 /// Finds the job of a child whose link cannot be followed, or reports why there is none.
-fn settle<'a>(
+fn find_job_in_state<'a>(
     child: SourceBlock<'a>,
     job_finder: &JobFinder<'a>,
-    surroundings: &Surroundings<'_>,
+    context: &ModuleContext<'_>,
     findings: &Findings,
 ) -> Option<JobChoice<'a>> {
     let address = child.address();
     let location = child.location();
-    let addresses: Vec<_> = surroundings.address_prefixes.iter().map(|prefix| format!("{prefix}{address}")).collect();
-    let placement = match surroundings.state {
-        _ if names_foreign_job(child, surroundings) => Placement::InForeignJobs,
+    let addresses: Vec<_> = context.address_prefixes.iter().map(|prefix| format!("{prefix}{address}")).collect();
+    let placement = match context.state {
+        _ if names_foreign_job(child, context) => Placement::InForeignJobs,
         Some(state) => state.place(&addresses),
         None => {
             findings.problem(location, format!("the files do not show which job {address} belongs to. Make it refer to the job's resource; or {GIVE_THE_STATE}"));
@@ -183,7 +183,7 @@ fn settle<'a>(
         Placement::InOtherModule(job) => {
             findings.problem(location, format!("{address} belongs to {job}, which is in another module. Move it into that module with a `moved` block, and apply that first; or migrate from the state"));
         }
-        Placement::Unsettled => {
+        Placement::NoSingleJob => {
             findings.problem(location, format!("neither the files nor the state show one job for {address}. Make it refer to the job's resource, or remove it if it has no instance"));
         }
     }
@@ -191,8 +191,8 @@ fn settle<'a>(
 }
 
 /// Whether the child names its job by a literal that is the name of no job in the configuration.
-fn names_foreign_job(child: SourceBlock<'_>, surroundings: &Surroundings<'_>) -> bool {
-    let Some(job_names) = surroundings.job_names else { return false };
+fn names_foreign_job(child: SourceBlock<'_>, context: &ModuleContext<'_>) -> bool {
+    let Some(job_names) = context.job_names else { return false };
     let Some(link) = link_of(child).and_then(|link| link.expression.as_str()) else { return false };
     // The link may be an id, which ends in the name.
     let name = link.rsplit('/').next().unwrap_or_default();

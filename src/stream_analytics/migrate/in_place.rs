@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::children::{Children, GIVE_THE_STATE, Surroundings, find_children};
+use super::children::{Children, GIVE_THE_STATE, ModuleContext, find_children};
 use super::comments::leading_comments;
 use super::cycles::{CallPath, DependencyGraph, ModuleCall};
 use super::edit::{Edit, apply_edits};
 use super::findings::Findings;
-use super::links::{jobs, refers_to_job};
+use super::links::jobs;
 use super::meaning::note_changed_meanings;
 use super::names::{self, JOB_TYPE, is_job_or_schedule};
 use super::references::{Scope, WHOLE_JOB_NOTE};
@@ -59,8 +59,8 @@ pub fn in_place(folder: &Path, state: Option<&Value>) -> Migration {
     for (index, module) in modules.iter().enumerate() {
         // Every module is searched, because a child may be in another module than its job.
         let address_prefixes = call_paths[index].iter().map(address_prefix).collect();
-        let surroundings = Surroundings { state: state.as_ref(), address_prefixes, job_names: job_names.as_ref() };
-        let children = if has_job { find_children(module, &surroundings, &findings) } else { Children::default() };
+        let context = ModuleContext { state: state.as_ref(), address_prefixes, job_names: job_names.as_ref() };
+        let children = if has_job { find_children(module, &context, &findings) } else { Children::default() };
         note_changed_meanings(module, &children, &findings);
         if !affected_modules.contains(&index) {
             continue;
@@ -81,12 +81,15 @@ pub fn in_place(folder: &Path, state: Option<&Value>) -> Migration {
         findings.problem(folder.display(), problem);
     }
 
-    // An expression can be rewritten several times, which repeats its messages.
-    let mut problems = findings.problems.into_inner();
-    problems.dedup();
-    let mut notes = findings.notes.into_inner();
-    notes.dedup();
-    Migration { files, problems, notes }
+    let problems = without_repeats(findings.problems.into_inner());
+    Migration { files, problems, notes: without_repeats(findings.notes.into_inner()) }
+}
+
+/// An expression can be rewritten several times, which repeats its messages.
+fn without_repeats(mut messages: Vec<String>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    messages.retain(|message| seen.insert(message.clone()));
+    messages
 }
 
 /// Returns `None` unless every job's name is a literal.
@@ -137,13 +140,21 @@ fn report_children_in_other_modules(
     }
 }
 
-/// Whether an argument of the call refers to a job, directly or through a local.
+/// Whether an argument of the call refers to a job, directly or through locals.
 fn is_given_a_job(module: &Module, call: SourceBlock<'_>) -> bool {
+    let arguments = call.block.body.attributes().filter(|attribute| !attribute.has_key("depends_on"));
+    let mut pending: Vec<_> = arguments.map(|argument| &argument.value).collect();
+    let mut visited_locals = BTreeSet::new();
     let mut is_given = false;
-    for argument in call.block.body.attributes().filter(|attribute| !attribute.has_key("depends_on")) {
-        for_each_reference(&argument.value, |reference| {
-            let local = reference.name_at(0).filter(|_| reference.root == "local").and_then(|name| module.local(name));
-            is_given |= reference.root == JOB_TYPE || local.is_some_and(|local| refers_to_job(local.expression));
+    while let Some(expression) = pending.pop() {
+        for_each_reference(expression, |reference| {
+            is_given |= reference.root == JOB_TYPE;
+            if reference.root == "local"
+                && let Some(name) = reference.name_at(0)
+                && visited_locals.insert(name.to_string())
+            {
+                pending.extend(module.local(name).map(|local| local.expression));
+            }
         });
     }
     is_given

@@ -173,10 +173,11 @@ impl<'a> Search<'a, '_> {
         for argument in arguments.iter().filter(|argument| !is_placeholder(argument)) {
             let mut earlier_jobs_are_absent = Vec::new();
             for earlier in &choices {
+                // Only `JOB[0]` fails exactly when the job's count is 0, so no other argument can become a condition.
                 let is_first_instance = earlier.index.as_ref().is_some_and(JobIndex::is_first);
-                let has_only_such_conditions =
+                let depends_only_on_counts =
                     earlier.conditions.iter().all(|condition| matches!(condition, Condition::IsZero(_)));
-                if !is_first_instance || !has_only_such_conditions {
+                if !is_first_instance || !depends_only_on_counts {
                     return None;
                 }
                 let count = SourceExpression { file: earlier.job.file, expression: earlier.job.attribute("count")? };
@@ -233,9 +234,10 @@ impl<'a> Search<'a, '_> {
         let fits = |job: &&SourceBlock<'a>| {
             let has_same = |attribute: &str| job.attribute_text(attribute) == self.child.attribute_text(attribute);
             let loop_matches = !job.is_repeated() || (has_same("for_each") && has_same("count"));
-            has_same("resource_group_name") && loop_matches
+            has_same("resource_group_name") && has_same("provider") && loop_matches
         };
-        let job = self.finder.jobs_by_name.get(link.text())?.iter().find(fits)?;
+        let fitting: Vec<_> = self.finder.jobs_by_name.get(link.text())?.iter().filter(fits).collect();
+        let [job] = fitting[..] else { return None };
         Some(JobChoice::always(*job, None))
     }
 }
@@ -257,7 +259,7 @@ fn without_padding(expression: &Expression) -> &Expression {
     expression
 }
 
-pub fn refers_to_job(expression: &Expression) -> bool {
+fn refers_to_job(expression: &Expression) -> bool {
     let mut is_found = false;
     for_each_reference(expression, |reference| is_found |= reference.root == JOB_TYPE);
     is_found

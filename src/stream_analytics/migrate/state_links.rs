@@ -25,7 +25,7 @@ pub enum Placement {
     /// One is in the job with this address, which is in another module.
     InOtherModule(String),
     /// There are none, or they are spread over jobs in a way that no index describes.
-    Unsettled,
+    NoSingleJob,
 }
 
 impl<'s> StateLinks<'s> {
@@ -47,13 +47,13 @@ impl<'s> StateLinks<'s> {
         let pairs: Vec<_> =
             instances.iter().filter_map(|child| Some((*child, self.jobs.get(&child.job_key())?))).collect();
         let Some((_, first_job)) = pairs.first() else {
-            return if instances.is_empty() { Placement::Unsettled } else { Placement::InForeignJobs };
+            return if instances.is_empty() { Placement::NoSingleJob } else { Placement::InForeignJobs };
         };
         if let Some((_, job)) = pairs.iter().find(|(child, job)| module_of(child) != module_of(job)) {
             return Placement::InOtherModule(without_instance_keys(job.address));
         }
         if pairs.len() < instances.len() || pairs.iter().any(|(_, job)| job.name != first_job.name) {
-            return Placement::Unsettled;
+            return Placement::NoSingleJob;
         }
         let index = if first_job.index.is_null() {
             None
@@ -62,7 +62,7 @@ impl<'s> StateLinks<'s> {
         } else if pairs.iter().all(|(_, job)| job.index == first_job.index) {
             Some(JobIndex::Literal(Hcl::from(first_job.index).write(0)))
         } else {
-            return Placement::Unsettled;
+            return Placement::NoSingleJob;
         };
         Placement::InJob { resource_name: first_job.name.into(), index }
     }

@@ -155,7 +155,7 @@ fn ctrl_c_leaves_the_job_running_and_nothing_behind() {
     let rig = rig_with(Switches::default());
     let folder = Workspace::empty().with_azure(&rig.server);
     for (request, skip) in
-        [("private-job/stop", 0), ("PUT streamingjobs/sluice-doctor", 0), ("/locks/sluice-doctor", 1)]
+        [("private-job/stop", 0), ("PUT streamingjobs/sluice-doctor", 0), ("/locks/sluice-doctor", 0)]
     {
         rig.azure().faults.push(Fault { skip, ..Fault::once(request, Effect::Hold) });
         let probe = start_doctor(&rig, &folder, &PROBE);
@@ -167,6 +167,22 @@ fn ctrl_c_leaves_the_job_running_and_nothing_behind() {
         assert!(rig.azure().locks.is_empty(), "{request}");
         assert_all_is_as_before(&rig);
     }
+}
+
+#[test]
+fn a_probe_deletes_what_a_killed_one_has_left() {
+    let rig = rig_with(Switches::default());
+    rig.azure().faults.push(Fault::once("virtualNetworks/sluice-doctor", Effect::Hold));
+    let folder = Workspace::empty().with_azure(&rig.server);
+    let killed = start_doctor(&rig, &folder, &PROBE);
+    eventually("the request arrives", || rig.server.simulator.is_holding());
+    drop(killed);
+    rig.server.simulator.release();
+    assert_eq!(rig.azure().jobs.len(), 2);
+
+    doctor(&rig, &PROBE).succeeds();
+    assert!(rig.azure().locks.is_empty());
+    assert_all_is_as_before(&rig);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::Value;
-use sluice::clients::azure::Arm;
+use sluice::clients::azure::{self, Arm, FailureKind};
 use sluice::stream_analytics::arm::{Client, LiveJob, Lock};
 use sluice::stream_analytics::time::HOUR;
 
@@ -15,20 +15,15 @@ use crate::cli::jobs::list;
 const NEEDS_A_JOB: &str = "Run this again when there is a job.";
 
 pub async fn locks(arm: &Arm, scopes: &Scopes, jobs: &[(Client, LiveJob)]) -> Finding {
-    // A role that covers only a resource group may not list the subscription's locks.
-    let in_subscription = with_timeout(Lock::list(arm, &scopes.subscription)).await;
-    let mut lists = Vec::new();
-    for group in &scopes.groups {
-        lists.push(with_timeout(Lock::list(arm, group)).await);
-    }
-    if in_subscription.is_ok() || lists.is_empty() {
-        lists.push(in_subscription);
-    }
-    let mut locks: Vec<Lock> = match lists.into_iter().collect::<Result<Vec<_>, _>>() {
-        Ok(lists) => lists.into_iter().flatten().collect(),
+    let mut locks = match read_locks(arm, scopes).await {
+        Ok(locks) => locks,
         Err(error) => {
-            let advice = "Give your role Microsoft.Authorization/locks/read.";
-            return Finding::not_checked("locks", "The locks cannot be read.", advice).with_azure_error(&error);
+            return Finding::not_checked(
+                "locks",
+                "The locks cannot be read.",
+                advice_on(&error, "Microsoft.Authorization/locks/read"),
+            )
+            .with_azure_error(&error);
         }
     };
     locks.retain(|lock| jobs.iter().any(|(client, _)| client.keeps_job_from_deletion(&lock.id)));
@@ -51,6 +46,29 @@ pub async fn locks(arm: &Arm, scopes: &Scopes, jobs: &[(Client, LiveJob)]) -> Fi
     finding.with_details(locks.iter().map(|lock| &lock.id))
 }
 
+async fn read_locks(arm: &Arm, scopes: &Scopes) -> Result<Vec<Lock>, azure::Error> {
+    let mut locks = match with_timeout(Lock::list(arm, &scopes.subscription)).await {
+        Ok(locks) => locks,
+        // A role that covers only resource groups may not list the subscription's locks.
+        Err(_) if !scopes.groups.is_empty() => Vec::new(),
+        Err(error) => return Err(error),
+    };
+    // No source says that a list has the locks below its scope, or those above it.
+    for group in &scopes.groups {
+        locks.extend(with_timeout(Lock::list(arm, group)).await?);
+    }
+    Ok(locks)
+}
+
+/// What to do about a request that has failed, and that needs `permission`.
+fn advice_on(error: &azure::Error, permission: &str) -> String {
+    if error.kind() == FailureKind::Denied {
+        format!("Give your role {permission}.")
+    } else {
+        "Run this again. If it fails again, report it with --json.".into()
+    }
+}
+
 /// Compiles a good query and a bad one in each region that has a job.
 pub async fn query_check(jobs: &[(Client, LiveJob)]) -> Finding {
     let clients_by_region: BTreeMap<_, _> = jobs.iter().map(|(client, job)| (job.location(), client)).collect();
@@ -71,7 +89,7 @@ pub async fn query_check(jobs: &[(Client, LiveJob)]) -> Finding {
             Err(error) => {
                 let summary = "Azure does not compile queries for you. A typo in one is found only after the stop.";
                 let advice =
-                    "Give your role Microsoft.StreamAnalytics/locations/compileQuery/action on the subscription.";
+                    advice_on(&error, "Microsoft.StreamAnalytics/locations/compileQuery/action on the subscription");
                 return Finding::warning("query_check", summary, advice)
                     .with_details([region])
                     .with_azure_error(&error);
@@ -99,7 +117,7 @@ pub async fn metrics(jobs: &[(Client, LiveJob)]) -> Finding {
         }
         Err(error) => {
             let summary = "Azure Monitor cannot be read. After a start, errors and silent outputs go unnoticed.";
-            Finding::warning("metrics", summary, "Give your role Microsoft.Insights/metrics/read.")
+            Finding::warning("metrics", summary, advice_on(&error, "Microsoft.Insights/metrics/read"))
                 .with_azure_error(&error)
         }
     }

@@ -56,7 +56,7 @@ impl Fact {
 pub const LIVE_TAGS: Fact = Fact {
     name: "live_tags",
     question: "a running job takes new tags",
-    if_true: "A running job takes new tags, so a change of tags needs no stop.",
+    if_true: "A running job takes new tags, so an apply changes them without the stop that its plan warns of.",
     if_false: "A running job takes no tags, so a change of tags stops it.",
 };
 

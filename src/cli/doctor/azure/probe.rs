@@ -108,7 +108,7 @@ impl Probe<'_> {
         }
         let definition = definition_beside(&self.job);
         let creation = async {
-            scratch.clear().await?;
+            scratch.delete_leftovers().await?;
             scratch.put(Kind::Job, definition.clone()).await
         };
         if let Err(error) = creation.await {

@@ -13,7 +13,7 @@ use super::requests::send;
 use crate::cli::doctor::finding::Finding;
 
 /// Azure takes a while to notice that a lock is gone, or that a subnet is free.
-const DELETE_PATIENCE: Duration = Duration::from_secs(120);
+const DELETE_RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 const DELETE_RETRY_DELAY: Duration = Duration::from_secs(5);
 const NAME_HASH_LENGTH: usize = 8;
 
@@ -77,12 +77,16 @@ impl Scratch {
         }
     }
 
-    /// Deletes what an earlier probe has left. It fails if a job could not be deleted, as under a lock on the group, and
-    /// then none must be made.
-    pub async fn clear(&self) -> Result<(), azure::Error> {
+    /// Deletes what an earlier probe has left. This fails if a job cannot be deleted here, as under a lock on the group. The
+    /// probe must then make no job, because it could not delete that one either.
+    pub async fn delete_leftovers(&mut self) -> Result<(), azure::Error> {
+        if self.send(Method::Get, Kind::Job, None).await.is_err() {
+            return self.delete(Kind::Job).await;
+        }
         // The role may not cover the other kinds, and then it has not made any.
+        self.made.push(Kind::Job);
         _ = self.delete(Kind::Lock).await;
-        self.delete(Kind::Job).await?;
+        self.delete_with_retries(Kind::Job).await?;
         _ = self.delete(Kind::Identity).await;
         _ = self.delete(Kind::Network).await;
         Ok(())
@@ -92,7 +96,7 @@ impl Scratch {
         self.made.sort();
         let mut left = Vec::new();
         for &kind in &self.made {
-            if let Err(error) = self.delete_patiently(kind).await {
+            if let Err(error) = self.delete_with_retries(kind).await {
                 left.push(format!("{}: {error}", self.id_of(kind)));
             }
         }
@@ -103,8 +107,8 @@ impl Scratch {
         Finding::problem("clean_up", "Some scratch resources could not be deleted.", advice).with_details(left)
     }
 
-    async fn delete_patiently(&self, kind: Kind) -> Result<(), azure::Error> {
-        let deadline = Instant::now() + DELETE_PATIENCE;
+    async fn delete_with_retries(&self, kind: Kind) -> Result<(), azure::Error> {
+        let deadline = Instant::now() + DELETE_RETRY_TIMEOUT;
         loop {
             let result = self.delete(kind).await;
             if result.is_ok() || Instant::now() >= deadline {

@@ -108,7 +108,9 @@ impl ScratchJob<'_> {
         if is_refused(start, &[FailureKind::NoOutputYet])? {
             return Ok(false);
         }
-        self.stop_once_started().await?;
+        if !self.stop_once_started().await? {
+            return Err(Unanswered::Because("Azure took the start, and the scratch job did not start."));
+        }
         Ok(true)
     }
 

@@ -40,6 +40,12 @@ impl Behaviour {
                 Finding::not_checked(check, format!("The token may not try this: {expected}"), advice)
                     .with_consul_error(&error)
             }
+            Err(error @ consul::Error::NoAnswer(_)) => Finding::not_checked(
+                check,
+                format!("Consul gave no answer, so this is not known: {expected}"),
+                "Run this again.",
+            )
+            .with_consul_error(&error),
             Err(error) => failed().with_consul_error(&error),
         }
     }

@@ -13,7 +13,8 @@ const CONNECTIONS_WITH_HTTP2: usize = 10;
 
 pub fn tls(client: &Client) -> Finding {
     if client.uses_tls() && skips_verification(client.settings()).unwrap_or(false) {
-        let advice = "Give its authority in CONSUL_CACERT or ca_file, and turn the check back on.";
+        let advice =
+            "Give its authority in CONSUL_CACERT or a watcher's consul.tls.ca_cert, and turn the check back on.";
         Finding::warning("tls", "TLS is on, but Consul's certificate is not checked.", advice)
     } else if client.uses_tls() {
         Finding::fine("tls", "TLS is on, and Consul's certificate is checked.")

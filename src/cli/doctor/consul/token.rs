@@ -54,11 +54,13 @@ const RULES: &[Rule] = &[
     },
 ];
 
-pub async fn check(client: &Client, kv_path: &str) -> Vec<Finding> {
+/// `journal_client` reaches the cluster that keeps the journals, which may be another.
+pub async fn check(client: &Client, journal_client: &Client, kv_path: &str) -> Vec<Finding> {
     let mut findings = Vec::new();
     for Rule { check, access, purpose, loss } in RULES {
         let name = access.name.replace(KV_PATH, kv_path);
-        match client.is_allowed(Access { name: &name, ..*access }).await {
+        let cluster = if access.name.starts_with("sluice/journals/") { journal_client } else { client };
+        match cluster.is_allowed(Access { name: &name, ..*access }).await {
             Ok(true) => findings.push(Finding::fine(check, format!("The token may {purpose}."))),
             Ok(false) => {
                 let rule = format!("{}_prefix {:?} {{ policy = {:?} }}", access.resource, access.name, access.policy);
