@@ -66,8 +66,14 @@ fn migrate_folder(options: &Options) -> Outcome {
     for note in &notes {
         eprintln!("Note: {note}");
     }
-    let next_step =
-        if options.write { "Run `terraform init` and `terraform plan`" } else { "Add --write to write them" };
+    if options.write && !notes.is_empty() {
+        eprintln!("The notes give the names and lines from before the rewrite.");
+    }
+    let next_step = if options.write {
+        "Run `terraform init` and `terraform plan`, with version 1.8 or later"
+    } else {
+        "Add --write to write them"
+    };
     eprintln!("Files with changes: {}. {next_step}.", files.len());
     Ok(())
 }

@@ -13,7 +13,7 @@ pub enum Hcl {
     Wrapped(String, Box<Hcl>, String),
     /// A value that is indented by one more level.
     Indented(Box<Hcl>),
-    /// Two arguments, with a comma between them.
+    /// Two arguments of a call, each beginning a line.
     Pair(Box<Hcl>, Box<Hcl>),
     /// The value of an attribute, with the comments that a person wrote around it.
     Annotated(Box<Hcl>, Annotations),
@@ -78,7 +78,9 @@ impl Hcl {
                 format!("{}{}{}", indent_code(before, depth), value.write(depth), indent_code(after, depth))
             }
             Self::Indented(value) => value.write(depth + 1),
-            Self::Pair(first, second) => format!("{}, {}", first.write(depth), second.write(depth)),
+            Self::Pair(first, second) => {
+                format!("{},\n{}{}", first.write(depth), indentation(depth), second.write(depth))
+            }
             Self::Annotated(value, _) => value.write(depth),
             Self::List(items) => write_list(items, depth),
             Self::Object(attributes) if attributes.is_empty() => "{}".into(),

@@ -30,7 +30,7 @@ pub struct Options {
 
 #[derive(clap::Subcommand)]
 enum Subject {
-    /// Check the sign-in, permissions, locks, the query check, metrics and the health of jobs. It signs in from the ARM_* variables
+    /// Check the sign-in, permissions, locks, the query check, metrics and the health of jobs. It signs in from the ARM_* variables, or as `az login` has
     Azure(azure::Options),
     /// Check the version, TLS, the token, the limit on connections, and Terraform. It reaches Consul through the CONSUL_* variables
     Consul(consul::Options),

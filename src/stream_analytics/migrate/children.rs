@@ -13,6 +13,9 @@ use super::traversal::{INSTANCE_KEYS, Reference, whole_job_name};
 
 pub const GIVE_THE_STATE: &str = "run `terraform show -json > state.json`, and give --state state.json";
 
+const MOVE_IT: &str = "move it into its job's module with a `moved` block, and apply that first; or have the job written anew \
+                       with `terraform show -json | terraform-provider-sluice migrate`";
+
 /// A resource that becomes a part of a job. One whose link chooses between jobs is a child of each.
 pub struct Child<'a> {
     pub resource: SourceBlock<'a>,
@@ -120,9 +123,18 @@ pub fn find_children<'a>(module: &'a Module, context: &ModuleContext<'_>, findin
         if !is_known_type && !choices.is_empty() {
             findings.problem(
                 resource.location(),
-                "Sluice does not know this type. Migrate from the state, and describe it as `raw`",
+                "Sluice does not know this type. Take it out with a `removed` block, and describe it in the migrated job as `raw`",
             );
             continue;
+        }
+        if choices.len() > 1 {
+            findings.note(
+                resource.location(),
+                format!(
+                    "{} is written into each job that it can belong to. Change those copies together",
+                    resource.address()
+                ),
+            );
         }
         for JobChoice { job, index, conditions } in choices {
             if is_in_another_group(resource, job) {
@@ -159,6 +171,10 @@ fn find_job_in_state<'a>(
     let placement = match context.state {
         _ if names_foreign_job(child, context) => Placement::InForeignJobs,
         Some(state) => state.place(&addresses),
+        None if !job_finder.has_jobs() => {
+            findings.problem(location, format!("{address} is in a module that has no job. If its job is in this configuration, {MOVE_IT}. If not, {GIVE_THE_STATE}"));
+            return None;
+        }
         None => {
             findings.problem(location, format!("the files do not show which job {address} belongs to. Make it refer to the job's resource; or {GIVE_THE_STATE}"));
             return None;
@@ -181,7 +197,7 @@ fn find_job_in_state<'a>(
             findings.note(location, format!("{address} stays with azurerm, because its job is not managed here. azurerm cannot change it while that job runs"));
         }
         Placement::InOtherModule(job) => {
-            findings.problem(location, format!("{address} belongs to {job}, which is in another module. Move it into that module with a `moved` block, and apply that first; or migrate from the state"));
+            findings.problem(location, format!("{address} belongs to {job}, which is in another module. So {MOVE_IT}"));
         }
         Placement::NoSingleJob => {
             findings.problem(location, format!("neither the files nor the state show one job for {address}. Make it refer to the job's resource, or remove it if it has no instance"));
@@ -190,9 +206,12 @@ fn find_job_in_state<'a>(
     None
 }
 
-/// Whether the child names its job by a literal that is the name of no job in the configuration.
+/// Whether the configuration has no job, or the child names its own by a literal that is the name of none of them.
 fn names_foreign_job(child: SourceBlock<'_>, context: &ModuleContext<'_>) -> bool {
     let Some(job_names) = context.job_names else { return false };
+    if job_names.is_empty() {
+        return true;
+    }
     let Some(link) = link_of(child).and_then(|link| link.expression.as_str()) else { return false };
     // The link may be an id, which ends in the name.
     let name = link.rsplit('/').next().unwrap_or_default();

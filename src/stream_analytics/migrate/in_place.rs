@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::children::{Children, GIVE_THE_STATE, ModuleContext, find_children};
+use super::children::{GIVE_THE_STATE, ModuleContext, find_children};
 use super::comments::leading_comments;
 use super::cycles::{CallPath, DependencyGraph, ModuleCall};
 use super::edit::{Edit, apply_edits};
@@ -60,7 +60,7 @@ pub fn in_place(folder: &Path, state: Option<&Value>) -> Migration {
         // Every module is searched, because a child may be in another module than its job.
         let address_prefixes = call_paths[index].iter().map(address_prefix).collect();
         let context = ModuleContext { state: state.as_ref(), address_prefixes, job_names: job_names.as_ref() };
-        let children = if has_job { find_children(module, &context, &findings) } else { Children::default() };
+        let children = find_children(module, &context, &findings);
         note_changed_meanings(module, &children, &findings);
         if !affected_modules.contains(&index) {
             continue;
@@ -77,7 +77,9 @@ pub fn in_place(folder: &Path, state: Option<&Value>) -> Migration {
     }
 
     if !has_job && files.is_empty() {
-        let problem = format!("neither this folder nor a local module that it calls has an {JOB_TYPE}");
+        let problem = format!(
+            "there is nothing to migrate: neither this folder nor a local module that it calls has an {JOB_TYPE}"
+        );
         findings.problem(folder.display(), problem);
     }
 
@@ -134,7 +136,7 @@ fn report_children_in_other_modules(
         findings.problem(
             child,
             format!(
-                "it belongs to {job}, and is not in the files that can be rewritten. Migrate that job from the state"
+                "it belongs to {job}, and is not in the files that can be rewritten. Have that job written anew with `terraform show -json | terraform-provider-sluice migrate`"
             ),
         );
     }

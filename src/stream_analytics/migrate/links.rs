@@ -47,6 +47,10 @@ impl<'a> JobChoice<'a> {
     pub fn always(job: SourceBlock<'a>, index: Option<JobIndex<'a>>) -> Self {
         Self { job, index, conditions: Vec::new() }
     }
+
+    fn is_possible_for(&self, child: SourceBlock<'_>) -> bool {
+        self.conditions.iter().all(|condition| condition.value_while_exists(child) != Some(false))
+    }
 }
 
 impl JobIndex<'_> {
@@ -60,6 +64,25 @@ impl JobIndex<'_> {
 }
 
 impl<'a> Condition<'a> {
+    /// The condition's value while `resource` has an instance, if a `count` such as `TEST ? 1 : 0` shows that.
+    fn value_while_exists(self, resource: SourceBlock<'_>) -> Option<bool> {
+        let Expression::Conditional(count) = resource.attribute("count")? else { return None };
+        let (test, must_hold) = match self {
+            Self::Holds(test) => (test, true),
+            Self::Fails(test) => (test, false),
+            Self::IsZero(_) => return None,
+        };
+        if resource.file.text_of(&count.cond_expr) != test.text() {
+            return None;
+        }
+        let is_zero = |branch: &Expression| resource.file.text_of(branch) == "0";
+        match (is_zero(&count.true_expr), is_zero(&count.false_expr)) {
+            (false, true) => Some(must_hold),
+            (true, false) => Some(!must_hold),
+            _ => None,
+        }
+    }
+
     pub fn expression(self) -> SourceExpression<'a> {
         match self {
             Self::Holds(expression) | Self::Fails(expression) | Self::IsZero(expression) => expression,
@@ -100,7 +123,21 @@ impl<'a> JobFinder<'a> {
 
     /// Returns `None` unless every way that the link can take ends at a job of this module.
     pub fn jobs_of(&self, child: SourceBlock<'a>) -> Option<Vec<JobChoice<'a>>> {
-        Search { finder: self, child, steps: 0 }.follow(link_of(child)?)
+        let mut choices = Search { finder: self, child, steps: 0 }.follow(link_of(child)?)?;
+        if choices.iter().any(|choice| choice.is_possible_for(child)) {
+            choices.retain(|choice| choice.is_possible_for(child));
+        }
+        for choice in &mut choices {
+            let job = choice.job;
+            choice.conditions.retain(|condition| {
+                ![job, child].iter().any(|resource| condition.value_while_exists(*resource) == Some(true))
+            });
+        }
+        Some(choices)
+    }
+
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs_by_name.is_empty()
     }
 
     pub fn job(&self, resource_name: &str) -> Option<SourceBlock<'a>> {

@@ -27,9 +27,9 @@ pub fn note_changed_meanings(module: &Module, children: &Children<'_>, findings:
     for resource in module.blocks("resource") {
         if starts_or_stops_job(resource) {
             let note = format!(
-                "{} starts or stops a job. Sluice does that itself now. A stop from here keeps the job down, and a start from \
-                 here can skip events. Set run_state = \"running\" on the job, and take this out with a `removed` block, so \
-                 that no destroy-time provisioner runs",
+                "{} starts or stops a job, which can skip events or keep the job down. To have Sluice do that instead, set \
+                 run_state = \"running\" on each such job. Then replace this resource with a `removed` block that has \
+                 `lifecycle {{ destroy = false }}`, so that no provisioner runs",
                 resource.address()
             );
             findings.note(resource.location(), note);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use hcl_edit::Span;
 use hcl_edit::expr::Expression;
@@ -227,7 +227,7 @@ pub fn load(root_folder: &Path, problems: &mut Vec<String>) -> Vec<Module> {
             if let Some(source) = call.attribute("source").and_then(Expression::as_str)
                 && source.starts_with('.')
             {
-                let called_folder = folder.join(source.trim_start_matches("./"));
+                let called_folder = without_detours(folder.join(source.trim_start_matches("./")));
                 called_modules.insert(call.label(0).to_string(), find_or_add_folder(&mut folders, called_folder));
             }
         }
@@ -235,6 +235,21 @@ pub fn load(root_folder: &Path, problems: &mut Vec<String>) -> Vec<Module> {
         modules.push(module);
     }
     modules
+}
+
+/// Shortens `a/../b` to `b` for messages, unless a link makes those two different folders.
+fn without_detours(folder: PathBuf) -> PathBuf {
+    let mut short = PathBuf::new();
+    for component in folder.components() {
+        if component == Component::ParentDir && short.file_name().is_some() {
+            short.pop();
+        } else {
+            short.push(component);
+        }
+    }
+    let is_same =
+        short.canonicalize().is_ok_and(|canonical| folder.canonicalize().is_ok_and(|original| original == canonical));
+    if is_same { short } else { folder }
 }
 
 fn find_or_add_folder(folders: &mut Vec<PathBuf>, folder: PathBuf) -> ModuleIndex {

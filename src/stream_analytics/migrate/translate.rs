@@ -110,6 +110,12 @@ fn single_element(list: Hcl) -> Hcl {
 
 /// Writes a call of `function`. There must be at least one argument.
 pub fn function_call(function: &str, arguments: Vec<Hcl>) -> Hcl {
+    let has_several = arguments.len() > 1;
     let joined = arguments.into_iter().reduce(|earlier, next| Hcl::Pair(earlier.into(), next.into()));
-    Hcl::wrapped(format!("{function}("), joined.unwrap_or(Hcl::List(Vec::new())), ")")
+    let joined = joined.unwrap_or(Hcl::List(Vec::new()));
+    if has_several {
+        Hcl::wrapped(format!("{function}(\n  "), Hcl::Indented(joined.into()), ",\n)")
+    } else {
+        Hcl::wrapped(format!("{function}("), joined, ")")
+    }
 }

@@ -153,7 +153,9 @@ impl fmt::Display for JobAfterFailure {
                 f.write_str("The rest of the change was applied, and the job is not kept down for this.")
             }
             Self::Restored => f.write_str("What had been written was undone, and the job is running as before."),
-            Self::RestartedUnchanged => f.write_str("Nothing had been written, so the job is running as before."),
+            Self::RestartedUnchanged => f.write_str(
+                "The job was stopped, but nothing had been written. It was started again, and is running as before.",
+            ),
             Self::RunsOn { began_from } => {
                 f.write_str("The job keeps running in this version, and may be losing events")?;
                 if let Some(time) = began_from {

@@ -178,7 +178,7 @@ fn a_probe_deletes_what_a_killed_one_has_left() {
     eventually("the request arrives", || rig.server.simulator.is_holding());
     drop(killed);
     rig.server.simulator.release();
-    assert_eq!(rig.azure().jobs.len(), 2);
+    doctor(&rig, &[]).says("has left a scratch job");
 
     doctor(&rig, &PROBE).succeeds();
     assert!(rig.azure().locks.is_empty());

@@ -166,7 +166,9 @@ fn outputs_by_job(server: &Server) -> Vec<String> {
 fn children_that_choose_their_job_move_with_it_and_still_choose() {
     let server = Server::start(0).unwrap();
     let mut workspace = applied("azurerm-choices", &server, PROVIDERS);
-    moved(&workspace, &server).lacks("Note:");
+    moved(&workspace, &server).says("by_local is written into each job that it can belong to");
+    workspace.run(&["fmt", "-check", "-diff"]).succeeds();
+    assert!(workspace.read("main.tf").contains("by_local = {"), "a job's own count makes the condition needless");
     workspace.run(&["state", "list"]).lacks("azurerm_stream_analytics");
 
     workspace.set("TF_VAR_premium", "false");
@@ -222,7 +224,8 @@ resource "azurerm_stream_analytics_output_function" "apart" {
     workspace.apply();
     workspace.write("state.json", &workspace.run(&["show", "-json"]).succeeds().output);
     let migrate = |options: &[&str]| workspace.sluice(&[&["migrate", ".", "--write"], options].concat());
-    migrate(&[]).fails_with("sink/main.tf:3: the files do not show which job");
+    migrate(&[])
+        .fails_with("sink/main.tf:3: azurerm_stream_analytics_output_function.apart is in a module that has no job");
     migrate(&["--state=state.json"])
         .fails_with("belongs to azurerm_stream_analytics_job.premium, which is in another module");
 

@@ -226,7 +226,7 @@ async fn half_a_change_from_a_killed_apply_is_neither_started_nor_kept() {
 
 #[tokio::test(start_paused = true)]
 async fn a_long_outage_is_waited_out_for_a_job_that_must_run_and_an_endless_one_is_reported() {
-    for (minutes, left, state) in [(8, "the job is running as before", "Running"), (600, "may be stopped", "Stopped")] {
+    for (minutes, left, state) in [(8, "is running as before", "Running"), (600, "may be stopped", "Stopped")] {
         let world = World::new(Switches::default()).await;
         let (new, cx, simulator, policy) =
             (world.with_paths("new"), world.context("us"), &world.simulator, restoring());

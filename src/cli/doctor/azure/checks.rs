@@ -9,6 +9,7 @@ use sluice::stream_analytics::time::HOUR;
 
 use super::permissions::Scopes;
 use super::requests::{compile, with_timeout};
+use super::scratch::NAME_PREFIX;
 use crate::cli::doctor::finding::Finding;
 use crate::cli::jobs::list;
 
@@ -135,6 +136,15 @@ pub async fn health(jobs: Vec<(Client, LiveJob)>) -> Vec<Finding> {
         }
     }
     let mut findings = Vec::new();
+    let leftovers: Vec<_> =
+        rows.iter().filter_map(|row| row["name"].as_str()).filter(|name| name.starts_with(NAME_PREFIX)).collect();
+    if !leftovers.is_empty() {
+        let advice = "Delete the job, and the lock, identity and network of the same name. Or run the probe again, which does that.";
+        findings.push(
+            Finding::warning("leftovers", "A probe that was killed has left a scratch job.", advice)
+                .with_details(leftovers),
+        );
+    }
     if !problems.is_empty() {
         let summary = format!("{} job(s) are unhealthy, down through Sluice, or cannot be read.", problems.len());
         let advice = "`jobs list` says what is wrong. `jobs restore` starts what a killed apply left stopped.";

@@ -85,7 +85,7 @@ pub const TESTS_VALIDATE: Fact = Fact {
     name: "tests_validate",
     question: "a connection test refuses what a write refuses",
     if_true: "A connection test refuses a definition that a write would refuse.",
-    if_false: "A connection test passes over a definition that a write would refuse.",
+    if_false: "A connection test does not refuse a definition that a write would refuse.",
 };
 
 pub const RESUMES_WITHOUT_OUTPUT: Fact = Fact {

@@ -63,7 +63,15 @@ pub async fn examine(options: &Options, mode: ProbeMode, report: &mut Report) ->
             return Ok(());
         }
     };
-    report.add(Finding::fine("sign_in", format!("Sluice can sign in, and sees {} job(s).", jobs.len())));
+    report.add(if jobs.is_empty() {
+        Finding::warning(
+            "sign_in",
+            "Sluice can sign in, and sees no job.",
+            "If there should be one, check the subscription and the resource group.",
+        )
+    } else {
+        Finding::fine("sign_in", format!("Sluice can sign in, and sees {} job(s).", jobs.len()))
+    });
 
     let named_job = options.job.as_ref().map(|name| only_job_called(name, jobs.clone())).transpose()?;
     if let Some(context) = &named_job {

@@ -40,6 +40,11 @@ pub async fn run(context: &Context, mode: ProbeMode, report: &mut Report) -> Out
     probe.try_scratch_job(&mut scratch).await;
     probe.report.add(scratch.remove_all().await);
     if probe.interrupted.is_cancelled() {
+        probe.report.add(Finding::not_checked(
+            "probe",
+            "The probe has left out its other experiments.",
+            "Run it again to its end.",
+        ));
         return Err("the probe was interrupted".into());
     }
     Ok(())

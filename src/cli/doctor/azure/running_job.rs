@@ -1,5 +1,6 @@
 //! The experiments on the user's job. None writes its definition, because Azure does not return the secrets in it.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::Value;
@@ -61,6 +62,8 @@ pub async fn lists_default_output(client: &Client, job: &LiveJob) -> Answer {
 
 /// Stops the job and starts it again as an apply does, so that no event is skipped.
 pub async fn restart(context: &Context) -> Vec<Finding> {
+    eprintln!("Stopping the job, and starting it again. That takes some minutes.");
+    let context = &Context { show_progress: Arc::new(drop), ..context.clone() };
     let began = Instant::now();
     let stop = rollout::unschedule(context, &Policy::default()).await;
     let stop_seconds = began.elapsed().as_secs();

@@ -15,6 +15,7 @@ use crate::cli::doctor::finding::Finding;
 /// Azure takes a while to notice that a lock is gone, or that a subnet is free.
 const DELETE_RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 const DELETE_RETRY_DELAY: Duration = Duration::from_secs(5);
+pub const NAME_PREFIX: &str = "sluice-doctor-";
 const NAME_HASH_LENGTH: usize = 8;
 
 /// In the order in which they must be deleted.
@@ -36,7 +37,7 @@ pub struct Scratch {
 impl Scratch {
     /// The name depends only on the user's job, so the next probe finds what a killed one has left.
     pub fn beside(users_job: &Client) -> Self {
-        let name = format!("sluice-doctor-{}", digest(users_job.id.key(), NAME_HASH_LENGTH));
+        let name = format!("{NAME_PREFIX}{}", digest(users_job.id.key(), NAME_HASH_LENGTH));
         Self { job: users_job.for_job(JobId { name, ..users_job.id.clone() }), made: Vec::new() }
     }
 

@@ -32,7 +32,7 @@ pub fn http2(speaks_http2: bool, service_count: usize, max_connections: usize) -
     }
     let summary = format!("Without HTTP/2, `watch` follows {max_connections} services and polls any others.");
     if service_count <= max_connections {
-        return Finding::fine("http2", format!("{summary} There are no more than that."));
+        return Finding::fine("http2", format!("{summary} You have only {service_count}."));
     }
     let advice = "If your tasks select more than that, use TLS, and let any proxy pass HTTP/2.";
     Finding::warning(
@@ -72,7 +72,7 @@ pub async fn terraform(driver: &Driver) -> Finding {
     };
     match version {
         Some(numbers @ [major, minor, patch]) if numbers >= MIN_TERRAFORM_VERSION => {
-            Finding::fine("terraform", format!("Terraform or OpenTofu is version {major}.{minor}.{patch}."))
+            Finding::fine("terraform", format!("`watch` finds a terraform or tofu of version {major}.{minor}.{patch}."))
         }
         _ => Finding::warning("terraform", "Terraform is too old for `watch`, or does not tell its version.", advice),
     }

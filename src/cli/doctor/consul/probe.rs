@@ -49,6 +49,11 @@ pub async fn run(client: &Client, kv_path: &str, mode: ProbeMode, report: &mut R
         }
     });
     if interrupted.is_cancelled() {
+        report.add(Finding::not_checked(
+            "probe",
+            "The probe has left out its other experiments.",
+            "Run it again to its end.",
+        ));
         return Err("the probe was interrupted".into());
     }
     Ok(())

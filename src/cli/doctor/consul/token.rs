@@ -43,8 +43,8 @@ const RULES: &[Rule] = &[
     Rule {
         check: "may_write_states",
         access: Access { resource: "key", name: "KV_PATH/", policy: "write" },
-        purpose: "write below kv_path",
-        loss: "`watch` cannot keep its states and locks.",
+        purpose: "write the states and locks of `watch`",
+        loss: "No task can run.",
     },
     Rule {
         check: "may_create_sessions",
