@@ -18,7 +18,7 @@ use crate::backoff::Backoff;
 const QUERY_WAIT: Duration = Duration::from_secs(120);
 /// Keeps a busy cluster from turning a blocking query into a tight loop.
 const MIN_QUERY_INTERVAL: Duration = Duration::from_millis(20);
-const EMPTY_PREFIX_QUERY_INTERVAL: Duration = Duration::from_millis(100);
+const EMPTY_PREFIX_QUERY_INTERVAL: Duration = Duration::from_millis(250);
 const ERROR_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), longest: Duration::from_secs(2) };
 
 /// Its clones share one blocking query, which ends when the last of them is dropped.
@@ -79,19 +79,30 @@ impl ChangeSignals {
 impl Client {
     /// Starts a blocking query for `subject`, and returns its signal.
     pub fn start_change_signal(&self, scope: &Scope, subject: Subject) -> ChangeSignal {
+        self.start_slow_change_signal(scope, subject, MIN_QUERY_INTERVAL)
+    }
+
+    /// Like [`Self::start_change_signal`], for a listener that looks only once in each `interval` anyway.
+    pub fn start_slow_change_signal(&self, scope: &Scope, subject: Subject, interval: Duration) -> ChangeSignal {
         let (sender, last_change) = watch::channel(Instant::now());
-        let query = tokio::spawn(self.clone().signal_changes_forever(scope.clone(), subject, sender));
+        let query = tokio::spawn(self.clone().signal_changes_forever(scope.clone(), subject, interval, sender));
         ChangeSignal { last_change, query: Arc::new(AbortOnDropHandle::new(query)) }
     }
 
-    async fn signal_changes_forever(self, scope: Scope, subject: Subject, sender: watch::Sender<Instant>) {
+    async fn signal_changes_forever(
+        self,
+        scope: Scope,
+        subject: Subject,
+        interval: Duration,
+        sender: watch::Sender<Instant>,
+    ) {
         let mut index = 0;
         let mut failures = 0;
         let mut had_no_keys = false;
         loop {
             let sent_at = Instant::now();
             let previous_index = index;
-            let mut pause = MIN_QUERY_INTERVAL;
+            let mut pause = interval;
             let mut has_no_keys = false;
             match self.await_change(&scope, &subject, index, QUERY_WAIT).await {
                 Ok(answer) => {

@@ -30,7 +30,7 @@ pub type RunLogIndexes = BTreeMap<String, u64>;
 
 /// Follows the logs of all tasks with one blocking query. It never returns.
 pub async fn follow_run_logs(store: Store, indexes: watch::Sender<RunLogIndexes>) {
-    let mut changes = store.run_log_changes();
+    let mut changes = store.run_log_changes(COPY_DELAY);
     loop {
         match store.run_log_indexes().await {
             Ok(new_indexes) => {

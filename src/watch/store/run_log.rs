@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -203,8 +204,8 @@ impl Store {
     }
 
     /// Returns a signal that fires when any task's log may have changed.
-    pub fn run_log_changes(&self) -> ChangeSignal {
-        self.client.start_change_signal(&Scope::default(), Subject::Keys(self.run_log_key("")))
+    pub fn run_log_changes(&self, interval: Duration) -> ChangeSignal {
+        self.client.start_slow_change_signal(&Scope::default(), Subject::Keys(self.run_log_key("")), interval)
     }
 }
 

@@ -1,13 +1,13 @@
 //! Tells a task's machine what happens, and carries out its commands. It decides nothing.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, OptionFuture};
 use tokio::sync::{AcquireError, OwnedSemaphorePermit, mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::sleep_until;
+use tokio::time::{sleep, sleep_until};
 use tokio_util::sync::DropGuard;
 
 use super::log::{self, OperationRecord};
@@ -20,13 +20,16 @@ use super::summary::summarize;
 use super::survey::Survey;
 use super::{drift_check, run, survey};
 use crate::events::journal::Journal;
-use crate::watch::config::Task;
+use crate::watch::config::{Isolation, Task};
 use crate::watch::context::{Context, LeaderRequest, TaskHandle};
 use crate::watch::error::Error;
 use crate::watch::report::Run;
 use crate::watch::sharing::{LeaderCommand, PlanIds};
 use crate::watch::store::{LockRequest, LockStatus, Store};
 use crate::watch::terraform::{Folder, RunLimits};
+
+/// In a burst of isolated elements, the next acknowledgement then covers several runs.
+const PAUSE_AFTER_ACKNOWLEDGEMENT: Duration = Duration::from_millis(250);
 
 type Slot = OwnedSemaphorePermit;
 type SlotRequest = BoxFuture<'static, Result<Slot, AcquireError>>;
@@ -337,7 +340,12 @@ impl Driver {
         let task = self.handle.task.clone();
         let journal = self.journal.clone().expect("entries are acknowledged only after a survey has read the journal");
         self.operations.spawn(async move {
-            EndedOperation::Acknowledgement(acknowledge(&store, &task, &journal, acknowledgement).await)
+            let is_in_burst = task.isolation == Isolation::Element && acknowledgement.ledger.has_exceptions();
+            let result = acknowledge(&store, &task, &journal, acknowledgement).await;
+            if is_in_burst && result.is_ok() {
+                sleep(PAUSE_AFTER_ACKNOWLEDGEMENT).await;
+            }
+            EndedOperation::Acknowledgement(result)
         });
     }
 }

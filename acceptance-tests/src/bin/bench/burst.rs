@@ -14,7 +14,7 @@ use crate::watch::with_isolated_task;
 const ELEMENTS: usize = 300;
 /// The default of `max_concurrent_tasks`.
 const CONCURRENCY: usize = 4;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 
 pub fn beside_terraform_by_hand() {
     let rounds = Vec::from_iter((0..ROUNDS).map(|_| (seconds_of_watcher(), seconds_by_hand())));
@@ -32,11 +32,17 @@ fn seconds_of_watcher() -> f64 {
 
     let began = Instant::now();
     consul.populate(ELEMENTS / 10, 10);
-    while watcher.successes("jobs") < runs_before + ELEMENTS as u64 {
-        assert_eq!(watcher.failures("jobs"), 0);
-        std::thread::sleep(Duration::from_millis(100));
+    // Asking costs the two cores too, so it is done seldom until the end is near.
+    loop {
+        let left = (runs_before + ELEMENTS as u64).saturating_sub(watcher.successes("jobs"));
+        if left == 0 {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(left.min(50) * 20));
     }
-    began.elapsed().as_secs_f64()
+    let seconds = began.elapsed().as_secs_f64();
+    assert_eq!(watcher.failures("jobs"), 0);
+    seconds
 }
 
 /// The same command, in a folder that a watcher has prepared and with a state in the same Consul.
