@@ -130,9 +130,13 @@ fn an_idle_standby_writes_nothing() {
     let there = watching(&consul, &here.read("cts.hcl"));
     let standby = there.watch();
     eventually("it stands by", || standby.process.output().matches("standing by").count() == 3);
-    let before = consul.requests().len();
-    std::thread::sleep(Duration::from_secs(4));
-    let mut writes = consul.requests().split_off(before);
-    writes.retain(|request| !request.starts_with("GET") && !request.contains("/session/renew"));
-    assert_eq!(writes, [""; 0]);
+    let writes_in = |seconds| {
+        let before = consul.requests().len();
+        std::thread::sleep(Duration::from_secs(seconds));
+        let mut writes = consul.requests().split_off(before);
+        writes.retain(|request| !request.starts_with("GET") && !request.contains("/session/renew"));
+        writes
+    };
+    eventually("the leader has recorded its first runs", || writes_in(1).is_empty());
+    assert_eq!(writes_in(4), [""; 0]);
 }

@@ -56,7 +56,7 @@ fn a_job_to_which_nothing_was_written_runs_again_after_a_refusal_or_an_interrupt
     let mut rig = Rig::new().warmed_up();
     rig.set_query("new");
     rig.azure().faults.push(Fault::once("PUT streamingjobs/job/transformations", Effect::Status(400)));
-    rig.tf().try_apply().fails_with("Nothing had been written");
+    rig.tf().try_apply().fails_with("nothing had been written");
     assert_eq!(rig.outcome(), "1 stop, 1 start, Running");
     rig.end_apply_at(Fault::once("/stop", Effect::Hold), "INT");
     assert_eq!(rig.outcome(), "1 stop, 1 start, Running");
