@@ -106,8 +106,8 @@ pub async fn update(
     }
 
     private.leftover_assignment_ids.extend(outcome.granted_assignments.clone());
-    let job_after = outcome.job.as_ref().filter(|_| outcome.failure.is_none());
-    if let Some(job) = job_after
+    if outcome.failure.is_none()
+        && let Some(job) = &outcome.job
         && let Ok(Some(principal)) = find_principal(&context.client, job).await
     {
         note_own_assignments(call, &context, &mut private, &principal).await;

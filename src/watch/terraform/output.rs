@@ -1,6 +1,5 @@
 //! Parses Terraform's `-json` output, which has one message on each line.
 
-use super::state::object_digest;
 use std::collections::BTreeSet;
 
 use serde::Deserialize;
@@ -8,6 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::changes::Changes;
+use super::state::object_digest;
 
 /// An error message is cut after this many characters. The run's log has all of it.
 const MAX_FAILURE_LENGTH: usize = 4000;
