@@ -40,5 +40,6 @@ mod terraform;
 
 pub use error::Error;
 pub use start::{Signals, inspect, missing_prerequisites, rename_task, resume_task, run};
+pub use store::SESSION_TTL;
 pub use supervisor::Command;
 pub use terraform::terraform_version;

@@ -2,6 +2,8 @@
 
 use tokio_util::sync::CancellationToken;
 
+use super::finding::Finding;
+use super::report::Report;
 use crate::cli::output::{Outcome, confirm};
 use crate::cli::signals;
 
@@ -36,4 +38,14 @@ impl ProbeMode {
         });
         Ok(interrupted)
     }
+}
+
+/// Ends a probe that has cleaned up.
+pub fn fail_if_interrupted(interrupted: &CancellationToken, report: &mut Report) -> Outcome {
+    if !interrupted.is_cancelled() {
+        return Ok(());
+    }
+    let summary = "The probe has left out its other experiments.";
+    report.add(Finding::not_checked("probe", summary, "Run it again to its end."));
+    Err("the probe was interrupted".into())
 }

@@ -28,6 +28,12 @@ impl Report {
         self.findings.push(finding);
     }
 
+    pub fn add_all(&mut self, findings: Vec<Finding>) {
+        for finding in findings {
+            self.add(finding);
+        }
+    }
+
     /// Fails if a finding is a problem.
     pub fn finish(self, subject: &str) -> Outcome {
         if self.findings.is_empty() {

@@ -20,7 +20,7 @@ use crate::clients::consul::{self, Scope, Subject};
 use crate::watch::error::Error;
 
 /// Consul ends a session between one and two times this long after its last renewal.
-const SESSION_TTL: Duration = Duration::from_secs(10);
+pub const SESSION_TTL: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
 const RENEW_TIMEOUT: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);

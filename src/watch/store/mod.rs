@@ -26,7 +26,7 @@ pub use consumers::{APPLIED_CONSUMER, RELEASED_CONSUMER};
 pub use control::{Control, Controls};
 pub use documents::{Document, Store, decode, encode};
 pub use ledger::Ledger;
-pub use locks::{LockRequest, LockStatus, Locks, default_watcher_name};
+pub use locks::{LockRequest, LockStatus, Locks, SESSION_TTL, default_watcher_name};
 pub use packed::{MAX_PACKED_BYTES, pack};
 pub use raw_states::RawState;
 pub use run_log::{Rewind, RunLog, RunNote, SELECTION_AFTER_RESTORE, Step, Uncertainty, shortened};

@@ -154,10 +154,8 @@ fn the_probe_tells_neighbouring_switches_apart() {
 fn ctrl_c_leaves_the_job_running_and_nothing_behind() {
     let rig = rig_with(Switches::default());
     let folder = Workspace::empty().with_azure(&rig.server);
-    for (request, skip) in
-        [("private-job/stop", 0), ("PUT streamingjobs/sluice-doctor", 0), ("/locks/sluice-doctor", 0)]
-    {
-        rig.azure().faults.push(Fault { skip, ..Fault::once(request, Effect::Hold) });
+    for request in ["private-job/stop", "PUT streamingjobs/sluice-doctor", "/locks/sluice-doctor"] {
+        rig.azure().faults.push(Fault::once(request, Effect::Hold));
         let probe = start_doctor(&rig, &folder, &PROBE);
         eventually("the request arrives", || rig.server.simulator.is_holding());
         probe.signal("INT");

@@ -2,7 +2,7 @@
 //!
 //! The names are those of the simulator's switches, so that a report can be replayed there.
 
-use sluice::clients::azure;
+use sluice::clients::azure::{self, FailureKind};
 
 use crate::cli::doctor::finding::Finding;
 
@@ -24,6 +24,15 @@ pub enum Unanswered {
 pub const INTERRUPTED: Unanswered = Unanswered::Because("The probe was interrupted.");
 
 pub type Answer<T = bool> = Result<T, Unanswered>;
+
+/// Turns a request's result into whether Azure has refused it with one of `kinds`. Any other failure is no answer.
+pub fn is_refused<T>(result: Result<T, azure::Error>, kinds: &[FailureKind]) -> Answer {
+    match result {
+        Ok(_) => Ok(false),
+        Err(error) if kinds.contains(&error.kind()) => Ok(true),
+        Err(error) => Err(error.into()),
+    }
+}
 
 impl From<azure::Error> for Unanswered {
     fn from(error: azure::Error) -> Self {

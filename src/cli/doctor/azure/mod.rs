@@ -84,15 +84,11 @@ pub async fn examine(options: &Options, mode: ProbeMode, report: &mut Report) ->
     );
     let scopes = Scopes { subscription, groups, job: named_job.as_ref().map(|context| context.client.id.to_string()) };
 
-    for finding in permissions::check(&arm, &scopes).await {
-        report.add(finding);
-    }
+    report.add_all(permissions::check(&arm, &scopes).await);
     report.add(checks::locks(&arm, &scopes, &jobs).await);
     report.add(checks::query_check(&jobs).await);
     report.add(checks::metrics(&jobs).await);
-    for finding in checks::health(jobs).await {
-        report.add(finding);
-    }
+    report.add_all(checks::health(jobs).await);
 
     match named_job {
         Some(context) if mode != ProbeMode::Off => probe::run(&context, mode, report).await,

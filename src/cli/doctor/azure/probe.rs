@@ -14,7 +14,7 @@ use super::running_job::{self, PROBE_TAG};
 use super::scratch::{Kind, Scratch};
 use super::scratch_job::{ScratchJob, definition_beside, output_with_identity};
 use crate::cli::doctor::finding::Finding;
-use crate::cli::doctor::probe_mode::ProbeMode;
+use crate::cli::doctor::probe_mode::{ProbeMode, fail_if_interrupted};
 use crate::cli::doctor::report::Report;
 use crate::cli::output::Outcome;
 
@@ -39,15 +39,7 @@ pub async fn run(context: &Context, mode: ProbeMode, report: &mut Report) -> Out
     probe.try_users_job().await;
     probe.try_scratch_job(&mut scratch).await;
     probe.report.add(scratch.remove_all().await);
-    if probe.interrupted.is_cancelled() {
-        probe.report.add(Finding::not_checked(
-            "probe",
-            "The probe has left out its other experiments.",
-            "Run it again to its end.",
-        ));
-        return Err("the probe was interrupted".into());
-    }
-    Ok(())
+    fail_if_interrupted(&probe.interrupted, probe.report)
 }
 
 async fn read_probeable_job(context: &Context) -> Outcome<LiveJob> {
@@ -94,16 +86,12 @@ impl Probe<'_> {
         let client = &self.context.client;
         let job = self.job.clone();
         let document = self.document.clone();
-        for finding in running_job::try_tags(client, &job).await {
-            self.report.add(finding);
-        }
+        self.report.add_all(running_job::try_tags(client, &job).await);
         self.report.add(facts::SHOWS_OUTPUT_TIMES.finding(running_job::shows_output_times(&job, &document)));
         self.find_out(facts::TESTS_WHILE_RUNNING, running_job::tests_while_running(client, &document)).await;
         self.find_out(facts::LISTS_DEFAULT_OUTPUT, running_job::lists_default_output(client, &job)).await;
         if !self.interrupted.is_cancelled() {
-            for finding in running_job::restart(self.context).await {
-                self.report.add(finding);
-            }
+            self.report.add_all(running_job::restart(self.context).await);
         }
     }
 

@@ -9,7 +9,7 @@ use sluice::stream_analytics::arm::{Client, LiveJob};
 use sluice::stream_analytics::rollout::{self, Context, Policy};
 use sluice::stream_analytics::time::is_later;
 
-use super::facts::{Answer, LIVE_TAGS, Unanswered};
+use super::facts::{Answer, LIVE_TAGS, Unanswered, is_refused};
 use super::requests::{compile, job_url, send};
 use crate::cli::doctor::finding::Finding;
 
@@ -42,11 +42,8 @@ fn tag_may_be_left() -> Finding {
 pub async fn tests_while_running(client: &Client, document: &Value) -> Answer {
     let name =
         document["properties"]["outputs"][0]["name"].as_str().ok_or(Unanswered::Because("The job has no output."))?;
-    match send(&client.arm, Method::Post, job_url(client, &["outputs", name, "test"]), None).await {
-        Ok(_) => Ok(true),
-        Err(error) if error.kind() == FailureKind::WrongJobState => Ok(false),
-        Err(error) => Err(error.into()),
-    }
+    let test = send(&client.arm, Method::Post, job_url(client, &["outputs", name, "test"]), None).await;
+    Ok(!is_refused(test, &[FailureKind::WrongJobState])?)
 }
 
 pub fn shows_output_times(job: &LiveJob, document: &Value) -> Answer {

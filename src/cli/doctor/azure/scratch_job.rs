@@ -11,7 +11,7 @@ use sluice::text::random_id;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::facts::{Answer, INTERRUPTED, Unanswered};
+use super::facts::{Answer, INTERRUPTED, Unanswered, is_refused};
 use super::requests::{begin, job_url, read_document, send};
 use super::scratch::{Kind, Scratch};
 
@@ -71,15 +71,6 @@ pub fn output_with_identity(users_document: &Value) -> Value {
         json!({ "properties": { "datasource": model["datasource"], "serialization": model["serialization"] } });
     output["properties"]["datasource"]["properties"]["authenticationMode"] = "Msi".into();
     output
-}
-
-/// Turns a request's result into whether Azure has refused it with one of `kinds`. Any other failure is no answer.
-fn is_refused<T>(result: Result<T, azure::Error>, kinds: &[FailureKind]) -> Answer {
-    match result {
-        Ok(_) => Ok(false),
-        Err(error) if kinds.contains(&error.kind()) => Ok(true),
-        Err(error) => Err(error.into()),
-    }
 }
 
 // The experiments. Those that start the job must come before `write_needs_role`, which may give it a real output.

@@ -54,9 +54,7 @@ pub async fn examine(options: &Options, mode: ProbeMode, report: &mut Report) ->
             let speaks_http2 = client.speaks_http2().await.unwrap_or(false);
             report.add(checks::http2(speaks_http2, *service_count, config.max_connections));
             let journal_client = config.journal.clone().map(Client::new).transpose()?;
-            for finding in token::check(client, journal_client.as_ref().unwrap_or(client), &config.kv_path).await {
-                report.add(finding);
-            }
+            report.add_all(token::check(client, journal_client.as_ref().unwrap_or(client), &config.kv_path).await);
             report.add(checks::connections(client, speaks_http2, config.max_connections).await);
         }
         Err(error) => {

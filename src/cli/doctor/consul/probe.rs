@@ -3,6 +3,7 @@
 //! Ctrl-C abandons only what reads, so that no write can arrive after the clean-up.
 
 use sluice::clients::consul::{Access, Client, Operation};
+use sluice::events::journal;
 use sluice::text::random_id;
 use tokio_util::sync::CancellationToken;
 
@@ -10,7 +11,7 @@ use super::keys::ScratchKeys;
 use super::services::ScratchService;
 use super::sessions::{SESSION_EXPIRY, ScratchSessions};
 use crate::cli::doctor::finding::Finding;
-use crate::cli::doctor::probe_mode::ProbeMode;
+use crate::cli::doctor::probe_mode::{ProbeMode, fail_if_interrupted};
 use crate::cli::doctor::report::Report;
 use crate::cli::output::Outcome;
 
@@ -28,12 +29,8 @@ pub async fn run(client: &Client, kv_path: &str, mode: ProbeMode, report: &mut R
         findings.extend(service.try_all().await);
     }
     let service_removal = service.remove().await;
-    for finding in findings {
-        report.add(finding);
-    }
-    for finding in try_waits(&keys, &mut sessions, &interrupted).await {
-        report.add(finding);
-    }
+    report.add_all(findings);
+    report.add_all(try_waits(&keys, &mut sessions, &interrupted).await);
 
     sessions.close_all().await;
     let key_removal = match client.transact(vec![Operation::DeleteTree(prefix.clone())]).await {
@@ -48,22 +45,14 @@ pub async fn run(client: &Client, kv_path: &str, mode: ProbeMode, report: &mut R
             finding.with_details([format!("the keys below {prefix}, and the node {name}")]).with_consul_error(&error)
         }
     });
-    if interrupted.is_cancelled() {
-        report.add(Finding::not_checked(
-            "probe",
-            "The probe has left out its other experiments.",
-            "Run it again to its end.",
-        ));
-        return Err("the probe was interrupted".into());
-    }
-    Ok(())
+    fail_if_interrupted(&interrupted, report)
 }
 
 /// A watcher's token may write below its `kv_path`, and a data source's below the journals.
 async fn writable_prefix(client: &Client, kv_path: &str, name: &str) -> String {
     let below_kv_path = format!("{kv_path}/{name}/");
     match client.is_allowed(Access { resource: "key", name: &below_kv_path, policy: "write" }).await {
-        Ok(false) => format!("sluice/journals/{name}/"),
+        Ok(false) => format!("{}{name}/", journal::format::ROOT),
         _ => below_kv_path,
     }
 }

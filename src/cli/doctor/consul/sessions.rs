@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use sluice::clients::consul::{Client, Error};
+use sluice::watch::SESSION_TTL;
 use tokio::time::{Instant, sleep};
 
 use super::behaviour::{Behaviour, Verdict};
 use crate::cli::doctor::finding::Finding;
 
-/// The same as a watcher's.
-const SESSION_TTL: Duration = Duration::from_secs(10);
 /// Consul may take twice the TTL to end a session.
 const LATEST_END: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(500);

@@ -1,6 +1,7 @@
 //! Each ACL rule that Sluice would use, and what is lost without it.
 
 use sluice::clients::consul::{Access, Client};
+use sluice::events::journal;
 
 use crate::cli::doctor::finding::Finding;
 
@@ -30,7 +31,7 @@ const RULES: &[Rule] = &[
     },
     Rule {
         check: "may_write_journals",
-        access: Access { resource: "key", name: "sluice/journals/", policy: "write" },
+        access: Access { resource: "key", name: journal::format::ROOT, policy: "write" },
         purpose: "write every journal",
         loss: "A data source's events cannot be recorded, unless a rule covers its journal.",
     },
@@ -59,7 +60,7 @@ pub async fn check(client: &Client, journal_client: &Client, kv_path: &str) -> V
     let mut findings = Vec::new();
     for Rule { check, access, purpose, loss } in RULES {
         let name = access.name.replace(KV_PATH, kv_path);
-        let cluster = if access.name.starts_with("sluice/journals/") { journal_client } else { client };
+        let cluster = if access.name.starts_with(journal::format::ROOT) { journal_client } else { client };
         match cluster.is_allowed(Access { name: &name, ..*access }).await {
             Ok(true) => findings.push(Finding::fine(check, format!("The token may {purpose}."))),
             Ok(false) => {
